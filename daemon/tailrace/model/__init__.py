@@ -1,0 +1,1 @@
+"""The shared nouns. No I/O."""

@@ -1,0 +1,37 @@
+"""Errors, sorted by who can mend them: a retry, a person, or nobody but one table is affected."""
+
+
+class TailraceError(Exception):
+    """Says what happened, and in `hint` what to do next."""
+
+    exit_code = 1
+
+    def __init__(self, message: str, *, hint: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.message}; {self.hint}" if self.hint else self.message
+
+
+class TransientError(TailraceError):
+    """A server or the network failed. Resuming from the checkpoint may succeed."""
+
+
+class ActionNeeded(TailraceError):
+    """No restart helps until a person acts."""
+
+    exit_code = 2
+
+
+class ConfigError(ActionNeeded):
+    """A task file, flag or DMS document is wrong."""
+
+
+class TableError(ActionNeeded):
+    """One table can't be carried exactly. It is suspended and the others go on."""
+
+    def __init__(self, table: tuple[str, str], message: str, *, hint: str = "") -> None:
+        super().__init__(message, hint=hint)
+        self.table = table
