@@ -1,0 +1,1 @@
+"""DMS documents, read into frozen and validated objects."""

@@ -1,0 +1,224 @@
+"""DMS task settings, and the `Tailrace` section for what DMS has no name for."""
+
+from typing import ClassVar
+
+from pydantic import Field
+
+from tailrace.config.document import Choice, Document, Unsupported
+
+
+class TargetTablePrepMode(Choice):
+    DO_NOTHING = "DO_NOTHING"
+    DROP_AND_CREATE = "DROP_AND_CREATE"
+    TRUNCATE_BEFORE_LOAD = "TRUNCATE_BEFORE_LOAD"
+
+
+class ErrorPolicy(Choice):
+    IGNORE_RECORD = "IGNORE_RECORD"
+    LOG_ERROR = "LOG_ERROR"
+    SUSPEND_TABLE = "SUSPEND_TABLE"
+    STOP_TASK = "STOP_TASK"
+
+
+class Severity(Choice):
+    ERROR = "LOGGER_SEVERITY_ERROR"
+    WARNING = "LOGGER_SEVERITY_WARNING"
+    INFO = "LOGGER_SEVERITY_INFO"
+    DEFAULT = "LOGGER_SEVERITY_DEFAULT"
+    DEBUG = "LOGGER_SEVERITY_DEBUG"
+    DETAILED_DEBUG = "LOGGER_SEVERITY_DETAILED_DEBUG"
+
+
+class InvalidDates(Choice):
+    SUSPEND = "suspend"
+    NULL = "null"
+
+
+class NulInText(Choice):
+    SUSPEND = "suspend"
+    STRIP = "strip"
+    REPLACE = "replace"
+
+
+_TRUE = ("true", "y", "1")
+
+
+class TargetMetadata(Document):
+    ignored = """LimitedSizeLobMode LobMaxSize FullLobMode LobChunkSize InlineLobMaxSize
+        BatchApplyEnabled ParallelLoadThreads ParallelLoadBufferSize ParallelLoadQueuesPerThread
+        ParallelApplyThreads ParallelApplyBufferSize ParallelApplyQueuesPerThread"""
+    unsupported: ClassVar = {
+        "SupportLobs": Unsupported(
+            "LOB columns are always copied whole, so set it to true", _TRUE, refuse=True
+        ),
+        "TaskRecoveryTableEnabled": Unsupported("awsdms_txn_state is not written"),
+    }
+
+    target_schema: str | None = None
+    load_max_file_size: int = Field(default=0, ge=0, le=100000)  # KB; 0 keeps the endpoint's
+
+
+class FullLoadSettings(Document):
+    ignored = "CreatePkAfterFullLoad TransactionConsistencyTimeout"
+
+    target_table_prep_mode: TargetTablePrepMode | None = None
+    max_full_load_sub_tasks: int = Field(default=8, ge=1, le=49)
+    commit_rate: int = Field(default=10000, ge=1, le=50000)
+    stop_task_cached_changes_applied: bool = False
+    stop_task_cached_changes_not_applied: bool = False
+
+
+class LogComponent(Document):
+    id: str = ""
+    severity: Severity = Severity.DEFAULT
+
+
+class Logging(Document):
+    ignored = "EnableLogging EnableLogContext CloudWatchLogGroup CloudWatchLogStream DeleteTaskLogs"
+
+    log_components: tuple[LogComponent, ...] = ()
+
+    @property
+    def debug(self) -> bool:
+        verbose = (Severity.DEBUG, Severity.DETAILED_DEBUG)
+        return any(component.severity in verbose for component in self.log_components)
+
+
+class ControlTablesSettings(Document):
+    ignored = "HistoryTimeslotInMinutes"
+    unsupported: ClassVar = dict.fromkeys(
+        (
+            "StatusTableEnabled",
+            "SuspendedTablesTableEnabled",
+            "HistoryTableEnabled",
+            "FullLoadExceptionTableEnabled",
+            "CommitPositionTableEnabled",
+        ),
+        Unsupported("that table is not written; use `tailrace status`"),
+    )
+
+    control_schema: str | None = None
+
+
+class StreamBufferSettings(Document):
+    ignored = "CtrlStreamBufferSizeInMB"
+
+    stream_buffer_count: int = Field(default=3, ge=1)
+    stream_buffer_size_in_mb: float = Field(
+        default=8, gt=0, validation_alias="StreamBufferSizeInMB"
+    )
+
+
+class ChangeProcessingTuning(Document):
+    ignored = """MinTransactionSize CommitTimeout BatchApplyTimeoutMin BatchApplyTimeoutMax
+        BatchSplitSize BatchApplyPreserveTransaction StatementCacheSize RecoveryTimeout"""
+
+    memory_limit_total: float = Field(default=1024, gt=0)  # MB
+    memory_keep_time: float = Field(default=60, ge=0)  # seconds
+    batch_apply_memory_limit: float = Field(default=500, gt=0)  # MB
+
+
+class ChangeProcessingDdlHandlingPolicy(Document):
+    unsupported: ClassVar = dict.fromkeys(
+        ("HandleSourceTableDropped", "HandleSourceTableTruncated", "HandleSourceTableAltered"),
+        Unsupported("DDL is never passed over, so set it to true", _TRUE, refuse=True),
+    )
+
+
+class ErrorBehavior(Document):
+    """No row is ever skipped: every policy but STOP_TASK suspends the table."""
+
+    ignored = """DataTruncationErrorPolicy DataErrorEscalationPolicy TableErrorEscalationPolicy
+        ApplyErrorEscalationPolicy ApplyErrorDeletePolicy FullLoadIgnoreConflicts
+        FailOnTransactionConsistencyBreached DataMaskingErrorPolicy EventErrorPolicy
+        RecoverableErrorStopRetryAfterThrottlingMax"""
+    unsupported: ClassVar = {
+        "ApplyErrorFailOnTruncationDdl": Unsupported("set it to false", refuse=True),
+        **dict.fromkeys(
+            ("ApplyErrorInsertPolicy", "ApplyErrorUpdatePolicy"),
+            Unsupported("conflicts have no policy of their own", ("logerror",)),
+        ),
+        **dict.fromkeys(
+            ("DataErrorEscalationCount", "TableErrorEscalationCount", "ApplyErrorEscalationCount"),
+            Unsupported("the first error suspends its table"),
+        ),
+    }
+
+    table_error_policy: ErrorPolicy = ErrorPolicy.SUSPEND_TABLE
+    data_error_policy: ErrorPolicy = ErrorPolicy.SUSPEND_TABLE
+    fail_on_no_tables_captured: bool = True
+    recoverable_error_count: int = Field(default=-1, ge=-1)
+    recoverable_error_interval: float = Field(default=5, ge=0)  # seconds
+    recoverable_error_throttling: bool = True
+    recoverable_error_throttling_max: float = Field(default=1800, ge=0)  # seconds
+
+
+class ValidationSettings(Document):
+    ignored = """ValidationMode ThreadCount PartitionSize FailureMaxCount TableFailureMaxCount
+        RecordFailureDelayInMinutes RecordSuspendDelayInMinutes RecordFailureDelayLimitInMinutes
+        ValidationQueryCdcDelaySeconds SkipLobColumns ValidationPartialLobSize HandleCollationDiff
+        MaxKeyColumnSize ValidationS3Mask ValidationS3Time"""
+    unsupported: ClassVar = {
+        "EnableValidation": Unsupported("the task does not compare source and target"),
+        "ValidationOnly": Unsupported("this task would write to the target", refuse=True),
+    }
+
+
+class BeforeImageSettings(Document):
+    ignored = "FieldName ColumnFilter"
+    unsupported: ClassVar = {"EnableBeforeImage": Unsupported("set it to false", refuse=True)}
+
+
+class CharacterSetSettings(Document):
+    unsupported: ClassVar = dict.fromkeys(
+        ("CharacterReplacements", "CharacterSetSupport"),
+        Unsupported("remove it to copy text unchanged", refuse=True),
+    )
+
+
+class LoopbackPreventionSettings(Document):
+    ignored = "SourceSchema TargetSchema"
+    unsupported: ClassVar = {
+        "EnableLoopbackPrevention": Unsupported("replicate in one direction only", refuse=True)
+    }
+
+
+class TimeTravelSettings(Document):
+    ignored = "TTS3Settings TTRecordSettings"
+    unsupported: ClassVar = {"EnableTT": Unsupported("no Time Travel logs are written")}
+
+
+class ResyncSettings(Document):
+    ignored = "ResyncSchedule MaxResyncTime ValidationTaskId"
+    unsupported: ClassVar = {"EnableResync": Unsupported("nothing is repaired on a schedule")}
+
+
+class Settings(Document):
+    ignored = "FailTaskWhenCleanTaskResourceFailed"
+    unsupported: ClassVar = {"PostProcessingRules": Unsupported("remove them", refuse=True)}
+
+    target_metadata: TargetMetadata = Field(default_factory=TargetMetadata)
+    full_load_settings: FullLoadSettings = Field(default_factory=FullLoadSettings)
+    logging: Logging = Field(default_factory=Logging)
+    control_tables_settings: ControlTablesSettings = Field(default_factory=ControlTablesSettings)
+    stream_buffer_settings: StreamBufferSettings = Field(default_factory=StreamBufferSettings)
+    change_processing_tuning: ChangeProcessingTuning = Field(default_factory=ChangeProcessingTuning)
+    error_behavior: ErrorBehavior = Field(default_factory=ErrorBehavior)
+
+    # Read only to refuse, or warn of, what they ask for.
+    change_processing_ddl_handling_policy: ChangeProcessingDdlHandlingPolicy | None = None
+    validation_settings: ValidationSettings | None = None
+    before_image_settings: BeforeImageSettings | None = None
+    character_set_settings: CharacterSetSettings | None = None
+    loopback_prevention_settings: LoopbackPreventionSettings | None = None
+    tt_settings: TimeTravelSettings | None = Field(default=None, validation_alias="TTSettings")
+    resync_settings: ResyncSettings | None = None
+
+
+class TailraceSettings(Document):
+    max_load_mbps: float | None = Field(default=None, gt=0, validation_alias="MaxLoadMBps")
+    spill_quota_mb: float = Field(default=10240, gt=0, validation_alias="SpillQuotaMB")
+    segment_rows: int | None = Field(default=None, ge=1)
+    server_id: int | None = Field(default=None, ge=1, le=2**32 - 1)
+    invalid_dates: InvalidDates = InvalidDates.SUSPEND
+    nul_in_text: NulInText = NulInText.SUSPEND
