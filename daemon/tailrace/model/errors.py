@@ -1,4 +1,6 @@
-"""Errors, sorted by who can mend them: a retry, a person, or nobody but one table is affected."""
+"""Errors, sorted by what mends them: a retry, or a person."""
+
+from tailrace.model.schema import TableName
 
 
 class TailraceError(Exception):
@@ -30,8 +32,23 @@ class ConfigError(ActionNeeded):
 
 
 class TableError(ActionNeeded):
-    """One table can't be carried exactly. It is suspended and the others go on."""
+    """One table can't be carried exactly. It is suspended and the others go on.
 
-    def __init__(self, table: tuple[str, str], message: str, *, hint: str = "") -> None:
+    `ordinal` is where the offending transaction begins, when that is known.
+    """
+
+    def __init__(
+        self, table: TableName, message: str, *, hint: str = "", ordinal: int | None = None
+    ) -> None:
         super().__init__(message, hint=hint)
         self.table = table
+        self.ordinal = ordinal
+
+
+class BadValue(Exception):
+    """A value in a batch can't be converted. Whoever knows the table makes it a TableError."""
+
+    def __init__(self, row: int, message: str, *, hint: str = "") -> None:
+        super().__init__(message)
+        self.row = row
+        self.hint = hint

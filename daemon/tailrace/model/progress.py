@@ -1,0 +1,67 @@
+"""How far each table has come. These objects are what a checkpoint stores."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from tailrace.model.position import Position
+from tailrace.model.schema import TableName, TableSchema
+
+# Named JSON texts that a target stores for the pipeline without reading them. In an update,
+# None removes a record.
+Records = dict[str, str]
+RecordUpdate = dict[str, str | None]
+
+
+class Phase(StrEnum):
+    WAITING = "waiting"
+    LOADING = "loading"
+    CATCHING_UP = "catching-up"
+    STREAMING = "streaming"
+    LOADED = "loaded"  # The end, for a task that doesn't stream.
+    SUSPENDED = "suspended"
+
+
+class Claim(StrEnum):
+    """How much of a target table is this task's to destroy."""
+
+    NONE = "none"
+    TABLE = "table"  # The task made it.
+    ROWS = "rows"  # The user made it, and every row in it is the task's.
+    SHARED = "shared"  # It holds rows that the task didn't write.
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A part of a table that is read in one snapshot and committed as a whole."""
+
+    number: int  # From 1, within the table.
+    partition: str = ""
+    condition: str = ""  # In the source's SQL.
+    # The partition or segment name that a parallel-load rule gave it.
+    name: str = ""
+    # Whether a `ranges` rule made it. Automatic segments have neither this nor a name.
+    ranged: bool = False
+
+
+@dataclass(frozen=True)
+class TableState:
+    schema: TableSchema
+    phase: Phase = Phase.WAITING
+    claim: Claim = Claim.NONE
+    segments: tuple[Segment, ...] = ()
+    estimated_rows: int = 0
+    # The source's clock just before the low mark, in epoch microseconds. 0 without a load.
+    load_time: int = 0
+    # Changes before this are in the target. A streaming table is also past the shared position.
+    position: Position | None = None
+    # The log's end after the last snapshot. The load may already hold any change before it.
+    # None for a pinned load, which holds exactly the changes before `position`.
+    high: Position | None = None
+    pinned: bool = False
+    restarts: int = 0
+    finished: bool = False  # The target has done what it leaves until after catch-up.
+    error: str = ""
+
+    @property
+    def name(self) -> TableName:
+        return self.schema.name

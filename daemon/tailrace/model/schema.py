@@ -1,0 +1,100 @@
+"""What a source table looks like."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class TableName(NamedTuple):
+    schema: str
+    table: str
+
+    def __str__(self) -> str:
+        return f"{self.schema}.{self.table}"
+
+
+class Kind(StrEnum):
+    INTEGER = "integer"
+    FLOAT = "float"
+    DOUBLE = "double"
+    DECIMAL = "decimal"
+    BIT = "bit"
+    YEAR = "year"
+    DATE = "date"
+    DATETIME = "datetime"
+    TIMESTAMP = "timestamp"
+    TIME = "time"
+    TEXT = "text"
+    BINARY = "binary"
+    ENUM = "enum"
+    SET = "set"
+    JSON = "json"
+    GEOMETRY = "geometry"
+
+
+DATE_KINDS = frozenset({Kind.DATE, Kind.DATETIME, Kind.TIMESTAMP})
+TEXT_KINDS = frozenset({Kind.TEXT, Kind.ENUM, Kind.SET, Kind.JSON})
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: Kind
+    data_type: str  # The source's bare type name: "mediumint", "varchar", "point".
+    declared: str  # The whole type: "decimal(8,2) unsigned".
+    nullable: bool = True
+    unsigned: bool = False
+    # Bytes of an integer or binary string, characters of text, bits of BIT, digits of DECIMAL.
+    length: int = 0
+    scale: int = 0  # Digits after the point, for DECIMAL and for times.
+    charset: str = ""
+    collation: str = ""
+    labels: tuple[str, ...] = ()
+    generated: bool = False
+
+
+class Action(StrEnum):
+    """What a foreign key does to the child's rows."""
+
+    NONE = "none"
+    CASCADE = "cascade"
+    SET_NULL = "set null"
+
+
+@dataclass(frozen=True)
+class Cascade:
+    """A foreign key that changes the child's rows without the source logging it."""
+
+    name: str
+    child: TableName
+    columns: tuple[str, ...]
+    parent: TableName
+    parent_columns: tuple[str, ...]
+    parent_indexes: tuple[int, ...]  # Where those columns stand in the parent's row.
+    on_delete: Action
+    on_update: Action
+
+
+@dataclass(frozen=True)
+class TableSchema:
+    name: TableName
+    columns: tuple[Column, ...]
+    # The primary key, else a unique key on NOT NULL columns, else empty.
+    key: tuple[str, ...] = ()
+    # Every cascade that can reach this table: its own, and those further up a chain.
+    cascades: tuple[Cascade, ...] = ()
+    # The source's SHOW CREATE TABLE, less the AUTO_INCREMENT counter. Empty for a view.
+    definition: str = ""
+    # Whether the table's engine gives consistent snapshots.
+    transactional: bool = True
+
+    @property
+    def column_names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @property
+    def own_cascades(self) -> list[Cascade]:
+        return [cascade for cascade in self.cascades if cascade.child == self.name]
+
+    def column(self, name: str) -> Column:
+        return next(column for column in self.columns if column.name == name)
