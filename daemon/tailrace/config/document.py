@@ -60,7 +60,7 @@ def unknown_key(key: str, value: object, known: Iterable[str]) -> tuple[str, str
     spellings = {fold(name): name for name in known}
     close = get_close_matches(fold(key), spellings, n=1, cutoff=0.7)
     # A slip of punctuation turns a password, or its tail, into a key.
-    if not re.fullmatch(r"[\w-]{1,64}", key) or (value is None and not close):
+    if not re.fullmatch(r"[\w-]{1,64}", key) or (value in (None, "") and not close):
         return "(not shown)", "unknown key; check the quotes, colons and commas around it"
     if close:
         return key, f"unknown key; did you mean {spellings[close[0]]}?"

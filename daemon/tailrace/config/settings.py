@@ -2,9 +2,9 @@
 
 from typing import ClassVar
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from tailrace.config.document import Choice, Document, Unsupported
+from tailrace.config.document import Choice, Document, Unsupported, fold
 
 
 class TargetTablePrepMode(Choice):
@@ -222,3 +222,12 @@ class TailraceSettings(Document):
     server_id: int | None = Field(default=None, ge=1, le=2**32 - 1)
     invalid_dates: InvalidDates = InvalidDates.SUSPEND
     nul_in_text: NulInText = NulInText.SUSPEND
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_a_choice(cls, given: object) -> object:
+        """`InvalidDates: null`, unquoted, is not a request for the default."""
+        if not isinstance(given, dict):
+            return given
+        nulls = [key for key in given if fold(key) == "invaliddates" and given[key] is None]
+        return given | dict.fromkeys(nulls, InvalidDates.NULL)

@@ -1,0 +1,196 @@
+"""From what the user typed to a task."""
+
+import hashlib
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tailrace.config.document import Document, Findings
+from tailrace.config.endpoint_forms import endpoint_fields, holds_password
+from tailrace.config.endpoints import MySqlEndpoint
+from tailrace.config.given import KEYS, NAME, Flags, Given, find_origin, gather
+from tailrace.config.mappings import Mappings
+from tailrace.config.positions import parse_start, parse_stop, parse_time
+from tailrace.config.reading import expand, parse, read_file, shown, to_path
+from tailrace.config.settings import Settings, TailraceSettings
+from tailrace.config.state_folder import Origin, default_folder, write_origin
+from tailrace.config.task import MigrationType, TargetEndpoint, Task
+
+__all__ = ["Flags", "TaskLocation", "load_task", "locate_task", "remember_task"]
+
+_T = TypeVar("_T")
+_D = TypeVar("_D", bound=Document)
+
+
+@dataclass(frozen=True)
+class TaskLocation:
+    name: str
+    state_directory: Path
+
+
+def load_task(task: str | None, flags: Flags | None = None) -> Task:
+    """`task` is a file or the name of a task that has run. One ConfigError lists every problem."""
+    origin, folder = find_origin(task, flags or Flags())
+    reader = _Reader(origin)
+    migration_type = reader.text("migration_type", _migration_type, MigrationType.FULL_LOAD_AND_CDC)
+    source, target = reader.endpoint("source"), reader.endpoint("target")
+    parts = {
+        "migration_type": migration_type,
+        "source": source,
+        "target": target,
+        "mappings": reader.mappings(source),
+        "settings": reader.document("replication_task_settings", Settings) or Settings(),
+        "tailrace": reader.document("tailrace", TailraceSettings) or TailraceSettings(),
+        **reader.cdc_bounds(migration_type),
+    }
+    location = TaskLocation(origin.name, folder) if folder else reader.location(source, target)
+    reader.findings.raise_problems()
+    return Task(
+        name=location.name,
+        state_directory=location.state_directory,
+        warnings=tuple(reader.findings.warnings),
+        origin=_without_passwords(origin, location.name),
+        **parts,
+    )
+
+
+def locate_task(task: str | None, flags: Flags | None = None) -> TaskLocation:
+    """Needs no password, and minds no mistake in a part of the task that it doesn't read."""
+    origin, folder = find_origin(task, flags or Flags())
+    if folder:
+        return TaskLocation(origin.name, folder)
+    reader = _Reader(origin)
+    reader.findings.problems.clear()
+    roles = () if origin.file or "name" in reader.given else ("source", "target")
+    return reader.location(*(reader.endpoint(role, identity_only=True) for role in roles))
+
+
+def remember_task(task: Task) -> None:
+    """Create the state folder, and let the task's name stand for its file and flags."""
+    write_origin(task.state_directory, task.origin)
+
+
+def _without_passwords(origin: Origin, name: str) -> Origin:
+    flags = dict(origin.flags)
+    for role in flags.keys() & {"source", "target"}:
+        if holds_password(flags[role].value or "", role):
+            flags[role] = flags[role].model_copy(update={"value": None})
+    return Origin(name=name, file=origin.file, flags=flags)
+
+
+class _Reader:
+    """Each method records its problems in `findings`, and then returns None."""
+
+    def __init__(self, origin: Origin) -> None:
+        self.file = origin.file
+        self.findings = Findings()
+        self.given = gather(origin, self.findings)
+
+    def text(self, flag: str, convert: Callable[[str], _T], default: _T | None = None) -> _T | None:
+        if not (given := self.given.get(flag)):
+            return default
+        with self.findings.at(given.where):
+            if not isinstance(given.value, str):
+                raise ValueError("should be text; put it in quotes")
+            return convert(expand(given.value))
+        return None
+
+    def document(self, flag: str, model: type[_D]) -> _D | None:
+        """Inline, as JSON in a string, or in a file."""
+        if not (given := self.given.get(flag)):
+            return None
+        value, where = given.value, given.where
+        with self.findings.at(where):
+            if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+                value = parse(value, is_json=True)
+            elif isinstance(value, str):
+                # The AWS CLI marks a path with file://.
+                path = to_path(expand(value).removeprefix("file://"), given.directory)
+                with self.findings.at(f"{where} ({shown(path)})"):
+                    return self.findings.validate(model, read_file(path), str(path))
+                return None
+            return self.findings.validate(model, value, where)
+        return None
+
+    def endpoint(self, role: str, *, identity_only: bool = False) -> TargetEndpoint | None:
+        if not (given := self.given.get(role)):
+            self._problem(f"no {role}; set {KEYS[role]} or --{role}")
+            return None
+        with self.findings.at(given.where):
+            model, fields = endpoint_fields(
+                given.value, given.directory, role, identity_only=identity_only
+            )
+            return model.model_validate(fields, context=self.findings.warnings)
+        return None
+
+    def mappings(self, source: TargetEndpoint | None) -> Mappings | None:
+        if "table_mappings" in self.given:
+            return self.document("table_mappings", Mappings)
+        if isinstance(source, MySqlEndpoint):
+            if source.database:
+                return Mappings.whole_database(source.database)
+            self._problem(
+                "no tables are chosen; end the source URL with /DATABASE, "
+                "or set TableMappings or --table-mappings"
+            )
+        return None
+
+    def cdc_bounds(self, migration_type: MigrationType | None) -> dict[str, Any]:
+        starts = [given for flag, given in self.given.items() if flag.startswith("cdc_start")]
+        stop = self.given.get("cdc_stop_position")
+        if len(starts) > 1:
+            self._problem("give a start position or a start time, not both", starts[0])
+        if starts and migration_type and migration_type.loads:
+            self._problem("a load picks its own start; remove this, or use the type cdc", starts[0])
+        if stop and migration_type and not migration_type.streams:
+            self._problem("a full-load task reads no changes; remove this", stop)
+        position = self.text("cdc_start_position", parse_start)
+        time = self.text("cdc_start_time", parse_time)
+        if isinstance(position, datetime):
+            position, time = None, position
+        return {
+            "cdc_start_position": position,
+            "cdc_start_time": time,
+            "cdc_stop": self.text("cdc_stop_position", parse_stop),
+        }
+
+    def location(self, *endpoints: TargetEndpoint | None) -> TaskLocation:
+        """Comes last: raises every problem found so far."""
+        name = self.text("name", _checked_name)
+        folder = self.text("state_dir", lambda t: to_path(t, self.given["state_dir"].directory))
+        self.findings.raise_problems()
+        if name is None and self.file:
+            name = _slug(self.file.stem)
+        elif name is None:
+            name = _name_from([endpoint.identity for endpoint in endpoints if endpoint])
+        return TaskLocation(name, folder or default_folder(name))
+
+    def _problem(self, message: str, given: Given | None = None) -> None:
+        where = given.where if given else self.file
+        self.findings.problems.append(f"{where}: {message}" if where else message)
+
+
+def _migration_type(text: str) -> MigrationType:
+    try:
+        return MigrationType(text)
+    except ValueError:
+        raise ValueError(f"should be one of {', '.join(MigrationType)}") from None
+
+
+def _checked_name(text: str) -> str:
+    if not NAME.fullmatch(text) or len(text.encode()) > 255:
+        raise ValueError("should be up to 255 letters, digits, hyphens, dots or underscores")
+    return text
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", text).strip(".-") or "task"
+
+
+def _name_from(identities: list[str]) -> str:
+    words = (_slug(identity.rstrip("/").rpartition("/")[2])[:20] for identity in identities)
+    digest = hashlib.sha256(" ".join(identities).encode()).hexdigest()
+    return f"{'-to-'.join(words)}-{digest[:8]}"

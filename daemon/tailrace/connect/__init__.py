@@ -1,0 +1,1 @@
+"""Connections, TLS, AWS clients and secrets."""

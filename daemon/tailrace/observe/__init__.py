@@ -1,0 +1,1 @@
+"""What the daemon tells its operator, and what it learns of its host."""

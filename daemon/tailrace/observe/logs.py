@@ -1,0 +1,104 @@
+"""Log lines: JSON for machines, plain for a terminal, and no secret in either."""
+
+import json
+import logging
+import re
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+from urllib.parse import quote
+
+import structlog
+from structlog.typing import EventDict
+
+MASK = "***"
+
+_URL_PASSWORD = re.compile(r"(://[^\s:/@]*:)[^\s/]+@")
+_hidden: list[str] = []
+
+
+def hide(secret: str) -> None:
+    """Mask this value from now on, also where it is escaped for a URL, JSON or a repr."""
+    escaped = (json.dumps(secret)[1:-1], repr(secret)[1:-1], repr(secret.encode())[2:-1])
+    forms = {secret, quote(secret, safe=""), *escaped} - {""}
+    # Longest first, so that a secret that starts with another leaves no tail.
+    _hidden[:] = sorted({*_hidden, *forms}, key=len, reverse=True)
+
+
+def scrub(text: str) -> str:
+    for secret in _hidden:
+        text = text.replace(secret, MASK)
+    return _URL_PASSWORD.sub(rf"\1{MASK}@", text)
+
+
+def configure(
+    json_lines: bool, level: int | str = "info", write: Callable[[str], object] | None = None
+) -> None:
+    """Send structlog's lines, and libraries' warnings, to `write` or else to stderr.
+
+    `write` gets one entry at a time, as plain text with no final newline.
+    """
+    threshold = logging.getLevelNamesMapping()[level.upper()] if isinstance(level, str) else level
+    writer = _Writer(write or _to_stderr)
+    structlog.configure(
+        processors=[
+            structlog.contextvars.merge_contextvars,
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper("iso" if json_lines else "%H:%M:%S", utc=json_lines),
+            structlog.processors.format_exc_info,
+            _scrub_entry,
+            structlog.processors.JSONRenderer() if json_lines else _readable,
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(threshold),
+        logger_factory=lambda *_: writer,
+    )
+    # Never below WARNING: at DEBUG, botocore logs the secrets that it fetches.
+    logging.basicConfig(handlers=[_LibraryLines(logging.WARNING)], force=True)
+    logging.captureWarnings(True)
+    sys.excepthook = _log_crash
+
+
+class _Writer:
+    def __init__(self, write: Callable[[str], object]) -> None:
+        self.debug = self.info = self.warning = self.error = self.critical = write
+
+
+class _LibraryLines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        level = min(record.levelno // 10 * 10, logging.CRITICAL)
+        structlog.get_logger().log(
+            level, record.getMessage(), logger=record.name, exc_info=record.exc_info
+        )
+
+
+def _log_crash(*exc_info: Any) -> None:
+    structlog.get_logger().critical("unexpected error", exc_info=exc_info)
+
+
+def _to_stderr(line: str) -> None:
+    sys.stderr.write(line + "\n")
+    sys.stderr.flush()
+
+
+def _scrub_entry(_logger: object, _method: str, entry: EventDict) -> EventDict:
+    # Value by value, so that a password such as `1` or `level` can't break a line's JSON.
+    return {k: v if k in ("level", "timestamp") else _scrubbed(v) for k, v in entry.items()}
+
+
+def _scrubbed(value: object) -> object:
+    if value is None or isinstance(value, int | float):
+        return value
+    if isinstance(value, Mapping):
+        return {scrub(str(key)): _scrubbed(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [_scrubbed(item) for item in value]
+    return scrub(str(value))
+
+
+def _readable(_logger: object, _method: str, entry: EventDict) -> str:
+    head = f"{entry.pop('timestamp')} {entry.pop('level'):<7} {entry.pop('event', '')}"
+    traceback = entry.pop("exception", None)
+    line = "  ".join([head, *(f"{key}={value}" for key, value in entry.items())])
+    text = f"{line}\n{traceback}" if traceback else line
+    # A table's name or a server's message must not steer the terminal.
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda c: repr(c[0])[1:-1], text)
