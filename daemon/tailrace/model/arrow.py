@@ -16,12 +16,13 @@ microseconds plus the time of day. So the all-zero date is the minimum itself, a
 irregular value lies below half the minimum.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tailrace.model.schema import Column, Kind
@@ -95,3 +96,14 @@ def flags(array: pa.Array) -> NDArray[np.bool_]:
 
 def take(rows: pa.RecordBatch, indexes: NDArray[np.int64]) -> pa.RecordBatch:
     return rows.take(from_numbers(np.ascontiguousarray(indexes), pa.int64()))
+
+
+def differs(left: Sequence[pa.Array], right: Sequence[pa.Array]) -> NDArray[np.bool_]:
+    """For each row, whether any of its columns differs. NULL is the same as NULL."""
+    result = np.zeros(len(left[0]), np.bool_)
+    for one, other in zip(left, right, strict=True):
+        unequal = pc.not_equal(one, other)
+        if unequal.null_count:
+            unequal = pc.coalesce(unequal, pc.xor(one.is_null(), other.is_null()))
+        result |= flags(unequal)
+    return result

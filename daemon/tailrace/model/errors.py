@@ -31,6 +31,21 @@ class ConfigError(ActionNeeded):
     """A task file, flag or DMS document is wrong."""
 
 
+class LeaseHeld(TransientError):
+    def __init__(self, task: str) -> None:
+        super().__init__(
+            f"another copy of task {task} is writing to the target",
+            hint="stop that one, or give this task another name",
+        )
+
+
+class Fenced(ActionNeeded):
+    def __init__(self, task: str) -> None:
+        super().__init__(
+            f"another copy of task {task} has taken over the target", hint="run only one copy"
+        )
+
+
 class TableError(ActionNeeded):
     """One table can't be carried exactly. It is suspended and the others go on.
 

@@ -74,6 +74,16 @@ class Cascade:
     on_delete: Action
     on_update: Action
 
+    def follows(self, upper: "Cascade", deleted: bool) -> bool:
+        """Whether this acts on what `upper` does to our parent after a delete, or an update."""
+        action = upper.on_delete if deleted else upper.on_update
+        if upper.child != self.parent or action is Action.NONE:
+            return False
+        if deleted and action is Action.CASCADE:
+            return self.on_delete is not Action.NONE
+        shares_columns = not set(self.parent_columns).isdisjoint(upper.columns)
+        return shares_columns and self.on_update is not Action.NONE
+
 
 @dataclass(frozen=True)
 class TableSchema:

@@ -1,0 +1,94 @@
+"""The lease, the epoch and the task's records, in two control tables."""
+
+import asyncio
+import hashlib
+
+from tailrace.model.errors import Fenced, LeaseHeld
+from tailrace.model.progress import Records, RecordUpdate
+from tailrace.targets.postgres.session import Session, quote
+
+_LEASE_TRIES = 30
+_CREATION_LOCK = 0x7461696C72616365
+
+
+class Control:
+    def __init__(self, schema: str, task: str) -> None:
+        self.schema = schema
+        self._task = task
+        self._epochs = quote(schema, "tailrace_epochs")
+        self._records = quote(schema, "tailrace_records")
+        self._epoch = 0
+
+    async def exists(self, session: Session) -> bool:
+        return bool(await session.value("SELECT to_regclass($1) IS NOT NULL", self._records))
+
+    async def read(self, session: Session) -> Records:
+        if not await self.exists(session):
+            return {}
+        sql = f"SELECT name, value FROM {self._records} WHERE task = $1"
+        return dict(await session.fetch(sql, self._task))
+
+    async def acquire(self, session: Session, application: str) -> Records:
+        """The lease lasts as long as `session`. Sessions called `application` are left-overs."""
+        await session.execute(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = $1"
+            " AND usename = session_user AND pid <> pg_backend_pid()",
+            application,
+        )
+        digest = hashlib.sha256(f"{self.schema}\0{self._task}".encode()).digest()
+        lock = int.from_bytes(digest[:8], signed=True)
+        for _ in range(_LEASE_TRIES):
+            if await session.value("SELECT pg_try_advisory_lock($1)", lock):
+                break
+            await asyncio.sleep(0.1)
+        else:
+            raise LeaseHeld(self._task)
+        if not await self.exists(session):
+            await self._create(session)
+        # This waits for any commit under the old epoch, so the records read next are final.
+        self._epoch = await session.value(
+            f"INSERT INTO {self._epochs} AS e VALUES ($1, 1)"
+            " ON CONFLICT (task) DO UPDATE SET epoch = e.epoch + 1 RETURNING epoch",
+            self._task,
+        )
+        return await self.read(session)
+
+    async def _create(self, session: Session) -> None:
+        await session.execute("BEGIN")
+        await create_schema(session, self.schema)
+        await session.execute(
+            f"""SELECT pg_advisory_xact_lock({_CREATION_LOCK});
+            CREATE TABLE IF NOT EXISTS {self._epochs} (task text PRIMARY KEY, epoch bigint NOT NULL);
+            CREATE TABLE IF NOT EXISTS {self._records} (
+                task text, name text, value text NOT NULL, PRIMARY KEY (task, name));
+            COMMIT"""
+        )
+
+    async def commit(self, session: Session, records: RecordUpdate) -> None:
+        """End the session's transaction, together with these records, if the epoch is still ours."""
+        epoch = await session.value(
+            f"""WITH given AS (SELECT * FROM unnest($2::text[], $3::text[]) AS g (name, value)),
+            removed AS (
+                DELETE FROM {self._records}
+                WHERE task = $1 AND name IN (SELECT name FROM given WHERE value IS NULL)),
+            written AS (
+                INSERT INTO {self._records} SELECT $1, name, value FROM given WHERE value IS NOT NULL
+                ON CONFLICT (task, name) DO UPDATE SET value = excluded.value)
+            SELECT epoch FROM {self._epochs} WHERE task = $1 FOR SHARE""",
+            self._task,
+            list(records),
+            list(records.values()),
+        )
+        if epoch != self._epoch:
+            raise Fenced(self._task)
+        await session.execute("COMMIT")
+
+
+async def create_schema(session: Session, name: str) -> None:
+    """Within a transaction. IF NOT EXISTS alone needs the right to create, and can race."""
+    missing = "SELECT NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1)"
+    if await session.value(missing, name):
+        await session.execute(
+            f"SELECT pg_advisory_xact_lock({_CREATION_LOCK});"
+            f"CREATE SCHEMA IF NOT EXISTS {quote(name)}"
+        )

@@ -1,0 +1,117 @@
+"""A PostgreSQL connection whose failures are Tailrace's errors."""
+
+import hashlib
+import ssl
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import asyncpg
+
+from tailrace.config.endpoints import PostgresEndpoint
+from tailrace.connect import tls
+from tailrace.connect.pool import detect_dead_peer
+from tailrace.model.errors import ActionNeeded, TableError, TransientError
+from tailrace.model.schema import TableName
+
+_MAX_NAME_BYTES = 63
+# Connection, rollback, resources, operator, system; a lock not had; a read-only server.
+_TRANSIENT_STATES = ("08", "40", "53", "57", "58", "55P03", "25006")
+_SETTINGS = """
+    SET timezone = 'UTC'; SET datestyle = 'ISO'; SET extra_float_digits = 1; SET jit = off;
+    SET work_mem = '64MB'; SET temp_buffers = '128MB'; SET row_security = off;
+    SET standard_conforming_strings = on; SET idle_in_transaction_session_timeout = 0;
+    SET tcp_keepalives_idle = 20; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 4;
+"""
+
+
+def fit_name(name: str) -> str:
+    """The server would cut a long name, and so make two names one."""
+    encoded = name.encode()
+    if len(encoded) <= _MAX_NAME_BYTES:
+        return name
+    start = encoded[: _MAX_NAME_BYTES - 9].decode(errors="ignore")
+    return f"{start}_{hashlib.sha256(encoded).hexdigest()[:8]}"
+
+
+def quote(*names: str) -> str:
+    return ".".join('"' + name.replace('"', '""') + '"' for name in names)
+
+
+@contextmanager
+def explained(endpoint: PostgresEndpoint, table: TableName | None = None) -> Iterator[None]:
+    """Turn the driver's errors into ours. A refusal is blamed on `table`, if one is given."""
+    try:
+        yield
+    except asyncpg.PostgresError as error:
+        message = f"{endpoint.identity} says: {error.message or error}"
+        if error.sqlstate.startswith(_TRANSIENT_STATES):
+            raise TransientError(message, hint=error.hint or "") from None
+        if table is None:
+            hint = "check the target's user, password, database and grants"
+            raise ActionNeeded(message, hint=hint) from None
+        hint = "change the target table, or its grants, to take the source's rows"
+        raise TableError(table, message, hint=hint) from None
+    except ssl.SSLCertVerificationError as error:
+        message = f"{endpoint.identity}: {error.verify_message}"
+        raise ActionNeeded(message, hint="check SslCaFile and SslMode") from None
+    except (OSError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
+        if "rejected SSL upgrade" in str(error):
+            message = f"{endpoint.identity} doesn't offer TLS"
+            raise ActionNeeded(message, hint="turn TLS on there, or set SslMode=none") from None
+        raise TransientError(
+            f"{endpoint.identity}: {str(error) or 'no answer in time'}",
+            hint="check the host and port, and that the server is running",
+        ) from None
+
+
+class Session:
+    """Its methods raise the driver's errors: call them within `explained`."""
+
+    def __init__(self, driver: Any) -> None:
+        self.execute, self.fetch, self.value = driver.execute, driver.fetch, driver.fetchval
+        self.version: int = driver.get_server_version().major
+        self.bypasses_triggers = False
+        # Temporary tables, by their column types: each one's name, and the rows it has been sent.
+        self.stages: dict[str, tuple[str, int]] = {}
+        self._driver = driver
+
+    @classmethod
+    async def connect(cls, endpoint: PostgresEndpoint, application: str) -> "Session":
+        driver = await asyncpg.connect(
+            host=endpoint.host,
+            port=endpoint.port,
+            user=endpoint.username,
+            password=endpoint.password.get_secret_value() or None,
+            database=endpoint.database,
+            ssl=tls.context(endpoint) or False,
+            timeout=endpoint.connection_timeout,
+            server_settings={"application_name": application},
+        )
+        session = cls(driver)
+        try:
+            await session._set_up(endpoint)
+        except BaseException:
+            session.abort()
+            raise
+        return session
+
+    async def _set_up(self, endpoint: PostgresEndpoint) -> None:
+        detect_dead_peer(self._driver._transport)
+        if endpoint.after_connect_script:
+            await self.execute(endpoint.after_connect_script)
+        await self.execute(_SETTINGS)
+        # The source's triggers and foreign keys have already had their effect.
+        with suppress(asyncpg.InsufficientPrivilegeError):
+            await self.execute("SET session_replication_role = replica")
+        self.bypasses_triggers = await self.value("SHOW session_replication_role") == "replica"
+
+    async def copy(
+        self, schema: str, table: str, columns: list[str], data: AsyncIterator[bytes | memoryview]
+    ) -> None:
+        await self._driver.copy_to_table(
+            table, schema_name=schema, columns=columns, source=data, format="binary"
+        )
+
+    def abort(self) -> None:
+        self._driver.terminate()

@@ -1,0 +1,280 @@
+"""The statements that write rows, within one PostgreSQL transaction."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from itertools import count
+
+import asyncpg
+import pyarrow as pa
+
+from tailrace.config.endpoints import PostgresEndpoint
+from tailrace.model.errors import TableError
+from tailrace.model.progress import Claim, TableState
+from tailrace.model.schema import Cascade, Column, TableName, TableSchema
+from tailrace.targets.postgres.equality import comparable, uncertain
+from tailrace.targets.postgres.layout import Layout, Match
+from tailrace.targets.postgres.session import Session, explained, quote
+from tailrace.targets.relational.apply import THREAD_ROWS
+from tailrace.targets.relational.collapse import NetEffect
+from tailrace.wire import pg_copy
+
+_COPY_BYTES = 1 << 20
+# Up to this many rows, a stage is emptied by DELETE, and joined through the table's index.
+_FEW_ROWS = 2000
+
+Batches = AsyncIterator[pa.RecordBatch]
+
+
+class PostgresWriter:
+    """Rows that can't be copied straight in pass through a stage: a temporary table, called `s`,
+    with columns c0, c1, ... in the source's own types."""
+
+    def __init__(
+        self,
+        session: Session,
+        endpoint: PostgresEndpoint,
+        find_layout: Callable[[Session, TableSchema], Awaitable[Layout]],
+    ) -> None:
+        self._session = session
+        self._endpoint = endpoint
+        self._find_layout = find_layout
+        self._layouts: dict[TableName, Layout] = {}
+        self._list_numbers = count()
+        self._lists: list[str] = []
+
+    def blaming(self, table: TableName) -> AbstractContextManager[None]:
+        return explained(self._endpoint, table)
+
+    async def learn(self, table: TableState) -> None:
+        self._layouts[table.name] = await self._find_layout(self._session, table.schema)
+
+    def has_unique_indexes(self, table: TableName) -> bool:
+        return self._layouts[table].has_unique_indexes
+
+    async def load(self, table: TableState, batches: Batches) -> None:
+        if table.claim is Claim.SHARED and table.schema.key:
+            await self._upsert(table, batches)
+        else:
+            await self._insert(table, batches)
+
+    async def write(self, table: TableState, effect: NetEffect) -> None:
+        if len(effect.deletes):
+            await self._delete(table, effect.deletes)
+        if len(effect.upserts):
+            await self._upsert(table, _in_steps(effect.upserts))
+        if len(effect.inserts):
+            await self._insert(table, _in_steps(effect.inserts))
+
+    async def _insert(self, table: TableState, batches: Batches) -> None:
+        layout = self._layouts[table.name]
+        matches = list(layout.matches.values())
+        if all(match.takes_copy for match in matches):
+            data = _encoded([match.source for match in matches], batches)
+            await self._session.copy(layout.schema, layout.table, [m.name for m in matches], data)
+            return
+        stage, values, _ = await self._stage_rows(table.name, matches, batches)
+        await self._session.execute(
+            f"INSERT INTO {layout.sql_name} ({', '.join(values)}) OVERRIDING SYSTEM VALUE"
+            f" SELECT {', '.join(values.values())} FROM {stage} s"
+        )
+
+    async def _delete(self, table: TableState, rows: pa.RecordBatch) -> None:
+        layout = self._layouts[table.name]
+        matches = [layout.matches[name] for name in table.schema.key or layout.matches]
+        stage, values, size = await self._stage_rows(table.name, matches, _in_steps(rows))
+        if table.schema.key:
+            sql = f"DELETE FROM {layout.sql_name} t USING {stage} s WHERE {_equal(values)}"
+            await self._session.execute(_planned(sql, layout, size))
+            return
+        # As text, rows compare exactly, NULLs included, and can be hashed. Plain equality on a
+        # whole number first spares most rows that conversion.
+        numbers = [
+            quote(m.name)
+            for m in matches
+            if m.type.endswith(("int", "integer")) and not m.source.nullable
+        ]
+        narrowing = "".join(
+            f" AND t.{n} IN (SELECT {values[n]} FROM {stage} s)" for n in numbers[:2]
+        )
+        await self._session.execute(
+            f"""DELETE FROM {layout.sql_name} d USING (
+                SELECT t.tableoid AS part, t.ctid AS place, g.copies,
+                    row_number() OVER (PARTITION BY g.image) AS copy
+                FROM {layout.sql_name} t JOIN (
+                    SELECT ROW({", ".join(values.values())})::text AS image, count(*) AS copies
+                    FROM {stage} s GROUP BY 1
+                ) g ON ROW({", ".join(f"t.{name}" for name in values)})::text = g.image{narrowing}
+            ) f WHERE d.tableoid = f.part AND d.ctid = f.place AND f.copy <= f.copies"""
+        )
+
+    async def _upsert(self, table: TableState, batches: Batches) -> None:
+        layout = self._layouts[table.name]
+        stage, values, size = await self._stage_rows(
+            table.name, list(layout.matches.values()), batches
+        )
+        key = {(name := self.column(table.name, c)): values[name] for c in table.schema.key}
+        changes = ", ".join(
+            f"{name} = {value}" for name, value in values.items() if name not in key
+        )
+        merge = (
+            f"MERGE INTO {layout.sql_name} t USING {stage} s ON {_equal(key)}"
+            f" WHEN NOT MATCHED THEN INSERT ({', '.join(values)}) OVERRIDING SYSTEM VALUE"
+            f" VALUES ({', '.join(values.values())})"
+            + (f" WHEN MATCHED THEN UPDATE SET {changes}" if changes else "")
+        )
+        if not (layout.has_unique_indexes and changes):
+            await self._session.execute(_planned(merge, layout, size))
+            return
+        try:
+            await self._session.execute(f"SAVEPOINT m; {_planned(merge, layout, size)}; RELEASE m")
+        except (asyncpg.UniqueViolationError, asyncpg.ExclusionViolationError):
+            # Rows swapped unique values. Take them all out, change them, and put them back, which
+            # also keeps the columns that only the target has.
+            stored = ", ".join(map(quote, layout.stored_columns))
+            await self._session.execute(
+                f"""ROLLBACK TO m; RELEASE m;
+                CREATE TEMP TABLE tailrace_moved AS WITH moved AS (
+                    DELETE FROM {layout.sql_name} t USING {stage} s WHERE {_equal(key)} RETURNING t.*
+                ) SELECT * FROM moved;
+                UPDATE tailrace_moved t SET {changes} FROM {stage} s WHERE {_equal(key)};
+                INSERT INTO {layout.sql_name} ({stored}) OVERRIDING SYSTEM VALUE
+                    SELECT {stored} FROM tailrace_moved;
+                DROP TABLE tailrace_moved; {merge}"""
+            )
+
+    async def _stage_rows(
+        self, table: TableName, matches: Sequence[Match], batches: Batches
+    ) -> tuple[str, dict[str, str], int]:
+        """Returns the stage, each target column's value in it, and its number of rows."""
+        stage, size = await self._stage([match.source for match in matches], batches)
+        for index, match in enumerate(matches):
+            if match.takes_copy:
+                continue
+            changed = match.changed_by_conversion(f"s.c{index}")
+            if await self._session.value(f"SELECT EXISTS (SELECT FROM {stage} s WHERE {changed})"):
+                raise TableError(
+                    table,
+                    f"column {match.source.name} holds a value that the target's {match.type}"
+                    " would change",
+                    hint=f"make that column {pg_copy.postgres_type(match.source)} on the target",
+                )
+        values = {quote(m.name): m.converted(f"s.c{index}") for index, m in enumerate(matches)}
+        return stage, values, size
+
+    async def _stage(self, columns: Sequence[Column], batches: Batches) -> tuple[str, int]:
+        session, size = self._session, 0
+        names = [f"c{index}" for index in range(len(columns))]
+        types = ", ".join(
+            f"{n} {pg_copy.postgres_type(c)}" for n, c in zip(names, columns, strict=True)
+        )
+        name, used = session.stages.get(types, (f"tailrace_stage_{len(session.stages)}", None))
+        # Nothing vacuums a temporary table, and truncating at every use would churn the catalogue.
+        if used is None:
+            await session.execute(f"CREATE TEMP TABLE {name} ({types})")
+        elif used > _FEW_ROWS:
+            await session.execute(f"TRUNCATE pg_temp.{name}")
+            used = 0
+        else:
+            await session.execute(f"DELETE FROM pg_temp.{name}")
+
+        async def counted() -> Batches:
+            nonlocal size
+            async for batch in batches:
+                size += len(batch)
+                yield batch
+
+        await session.copy("pg_temp", name, names, _encoded(columns, counted()))
+        session.stages[types] = name, (used or 0) + size
+        return f"pg_temp.{name}", size
+
+    def column(self, table: TableName, name: str) -> str:
+        match = self._layouts[table].matches.get(name)
+        return quote(match.name if match else name)
+
+    async def list_keys(self, cascade: Cascade, keys: pa.RecordBatch) -> str:
+        await self.drop_lists()
+        matches = [self._layouts[cascade.child].matches[name] for name in cascade.columns]
+        matches *= keys.num_columns // len(matches)
+        named = dict(zip(keys.schema.names, matches, strict=True))
+        columns = [replace(match.source, name=name) for name, match in named.items()]
+        stage, _ = await self._stage(columns, _in_steps(keys))
+        selected = [
+            f"{m.converted(f'c{i}')} AS {name}" for i, (name, m) in enumerate(named.items())
+        ]
+        return f"(SELECT {', '.join(selected)} FROM {stage} LIMIT {len(keys)})"
+
+    async def list_children(self, cascade: Cascade, keys: str, selected: list[str]) -> str | None:
+        child, joined = await self._join(cascade, keys)
+        select = f"SELECT DISTINCT {', '.join(selected)} FROM {child} t, {keys} w WHERE {joined}"
+        if not await self._session.value(f"SELECT EXISTS ({select})"):
+            return None
+        name = f"pg_temp.tailrace_list_{next(self._list_numbers)}"
+        await self._session.execute(f"CREATE TABLE {name} AS {select}; ANALYZE {name}")
+        self._lists.append(name)
+        return name
+
+    async def drop_lists(self) -> None:
+        if self._lists:
+            await self._session.execute(f"DROP TABLE {', '.join(self._lists)}")
+            self._lists = []
+
+    async def delete_children(self, cascade: Cascade, keys: str) -> None:
+        child, joined = await self._join(cascade, keys)
+        await self._session.execute(f"DELETE FROM {child} t USING {keys} w WHERE {joined}")
+
+    async def update_children(self, cascade: Cascade, keys: str, values: dict[str, str]) -> None:
+        child, joined = await self._join(cascade, keys)
+        changes = ", ".join(f"{self.column(cascade.child, c)} = {v}" for c, v in values.items())
+        await self._session.execute(f"UPDATE {child} t SET {changes} FROM {keys} w WHERE {joined}")
+
+    async def _join(self, cascade: Cascade, keys: str) -> tuple[str, str]:
+        """The child table, and the condition that finds the children of `keys` in it."""
+        layout, conditions = self._layouts[cascade.child], []
+        for index, name in enumerate(cascade.columns):
+            column = layout.matches[name].source
+            ours, theirs = f"t.{self.column(cascade.child, name)}", f"w.o{index}"
+            conditions.append(f"{comparable(column, ours)} = {comparable(column, theirs)}")
+            if uncertain(column, ours) and await self._session.value(
+                f"SELECT EXISTS (SELECT FROM {layout.sql_name} t WHERE {uncertain(column, ours)})"
+                f" OR EXISTS (SELECT FROM {keys} w WHERE {uncertain(column, theirs)})"
+            ):
+                raise TableError(
+                    cascade.child,
+                    f"the foreign key {cascade.name} cascaded, and PostgreSQL can't tell which"
+                    f" values of {name} are equal under {column.collation}",
+                    hint="give that key a _bin collation on the source",
+                )
+        return layout.sql_name, " AND ".join(conditions)
+
+
+def _equal(values: dict[str, str]) -> str:
+    return " AND ".join(f"t.{name} = {value}" for name, value in values.items())
+
+
+def _planned(sql: str, layout: Layout, rows: int) -> str:
+    """A stage has no statistics, and the planner takes even a tiny one for ten pages."""
+    if rows > _FEW_ROWS or not layout.has_key_index:
+        return sql
+    switches = "SET LOCAL enable_hashjoin = {0}; SET LOCAL enable_mergejoin = {0}"
+    return f"{switches.format('off')}; {sql}; {switches.format('on')}"
+
+
+async def _in_steps(rows: pa.RecordBatch) -> Batches:
+    step = max(1, len(rows) * _COPY_BYTES // max(1, rows.get_total_buffer_size()))
+    for start in range(0, len(rows), step):
+        yield rows[start : start + step]
+
+
+async def _encoded(
+    columns: Sequence[Column], batches: Batches
+) -> AsyncIterator[bytes | memoryview]:
+    yield pg_copy.HEADER
+    async for batch in batches:
+        batch = batch.select([column.name for column in columns])
+        if len(batch) < THREAD_ROWS:
+            yield pg_copy.encode_rows(columns, batch)
+        else:
+            yield await asyncio.to_thread(pg_copy.encode_rows, columns, batch)
+    yield pg_copy.TRAILER

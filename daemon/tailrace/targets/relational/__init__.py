@@ -1,0 +1,1 @@
+"""What database targets share: turning a window of changes into a few bulk statements."""

@@ -1,0 +1,81 @@
+"""Finds the fields of result rows and of binlog row images.
+
+Both are a null bitmap followed by fields. A column's layout is its fixed size in bytes, or minus
+the size of its length prefix, or LENGTH_ENCODED. The result is a span for each column and row.
+"""
+
+import numpy as np
+
+from tailrace.wire.kernel import Bytes, Grid, Ints, OutInts, helper, kernel, load, load8
+from tailrace.wire.packets import NULL, Packets, read_length, span_of, split_span
+
+LENGTH_ENCODED = -9
+
+
+class Malformed(ValueError):
+    """The bytes don't have the shape that their own metadata gives them."""
+
+
+@helper
+def _locate_row(data: Bytes, start: int, first_bit: int, layouts: Ints, out: Grid, row: int) -> int:
+    at = start + ((len(layouts) + first_bit + 7) >> 3)
+    for column in range(len(layouts)):
+        bit = column + first_bit
+        if load8(data, start + (bit >> 3)) >> (bit & 7) & 1:
+            out[column, row] = NULL
+            continue
+        length = layouts[column]
+        if length == LENGTH_ENCODED:
+            length, at = read_length(data, at)
+        elif length < 0:
+            length, at = load(data, at, -length), at - length
+        out[column, row] = span_of(at, length)
+        at += length
+    return at
+
+
+@kernel
+def _locate_results(data: Bytes, packets: Ints, layouts: Ints, out: Grid) -> bool:
+    for row in range(len(packets)):
+        start, length = split_span(packets[row])
+        if _locate_row(data, start, 2, layouts, out, row) != start + length:
+            return False
+    return True
+
+
+@kernel
+def _locate_images(data: Bytes, events: Ints, layouts: Ints, out: Grid, counts: OutInts) -> int:
+    """Returns the number of images, even past the room in `out`, or -1."""
+    rows, last = 0, out.shape[1] - 1
+    for event in range(len(events)):
+        at, length = split_span(events[event])
+        end, first = at + length, rows
+        while at < end:
+            at = _locate_row(data, at, 0, layouts, out, min(rows, last))
+            rows += 1
+        if at != end:
+            return -1
+        counts[event] = rows - first
+    return rows
+
+
+def locate_results(packets: Packets, layouts: Ints) -> Grid:
+    spans = np.empty((len(layouts), len(packets.spans)), np.int64)
+    if not _locate_results(packets.data, packets.spans, layouts, spans):
+        raise Malformed("a result row doesn't match its column definitions")
+    return spans
+
+
+def locate_images(data: Bytes, events: Ints, layouts: Ints) -> tuple[Grid, Ints]:
+    """The fields of every image in these row events, and the number of images in each event."""
+    counts = np.empty(len(events), np.int64)
+    typical_size = 1 + int(np.where(layouts > 0, layouts, 8).sum())
+    room = 2 * len(events) + int((events & 0xFFFFFFFF).sum()) // typical_size
+    while True:
+        spans = np.empty((len(layouts), room), np.int64)
+        rows = _locate_images(data, events, layouts, spans, counts)
+        if rows < 0:
+            raise Malformed("a row event doesn't match its table map")
+        if rows <= room:
+            return spans[:, :rows], counts
+        room = rows
