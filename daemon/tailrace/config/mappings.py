@@ -6,9 +6,9 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
     AliasGenerator,
+    BeforeValidator,
     ConfigDict,
     Field,
-    PlainValidator,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -44,8 +44,11 @@ class _MappingDocument(Document):
 
 
 class ObjectLocator(_MappingDocument):
-    schema_name: str = Field(max_length=256)
-    table_name: str = Field(max_length=256)
+    # A stray space would make an exclude miss its table.
+    model_config = ConfigDict(str_strip_whitespace=True)
+
+    schema_name: str = Field(min_length=1, max_length=256)
+    table_name: str = Field(min_length=1, max_length=256)
     table_type: TableType | None = None
 
 
@@ -153,7 +156,7 @@ def _rule(given: Any, info: ValidationInfo) -> SelectionRule | TableSettingsRule
 
 
 class Mappings(_MappingDocument):
-    rules: tuple[Annotated[SelectionRule | TableSettingsRule, PlainValidator(_rule)], ...]
+    rules: tuple[Annotated[SelectionRule | TableSettingsRule, BeforeValidator(_rule)], ...]
 
     @classmethod
     def whole_database(cls, name: str) -> Self:

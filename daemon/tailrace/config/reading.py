@@ -42,7 +42,9 @@ def to_path(text: str, directory: Path) -> Path:
 
 def shown(path: object) -> str:
     """A URL typed where a path belongs may hold a password."""
-    return "(not shown)" if re.search(r":.*@|password\W*[=:]", str(path), re.I) else str(path)
+    text = str(path)
+    risky = "@" in text.partition(":")[2] or re.search(r"(?i)password\W*[=:]", text)
+    return "(not shown)" if risky else text
 
 
 def read_bytes(path: Path) -> bytes:
@@ -62,6 +64,8 @@ def read_file(path: Path) -> Any:
 def parse(text: bytes | str, *, is_json: bool) -> Any:
     if len(text) > MAX_BYTES:
         raise ValueError(f"larger than {MAX_BYTES // 2**20} MB; check that it is the right file")
+    if not text.strip():
+        raise ValueError("the file is empty; check that it was saved")
     data = _parse_json(text) if is_json else _parse_yaml(text)
     _check_limits(data)
     return data
@@ -95,7 +99,7 @@ def _parse_json(text: bytes | str) -> Any:
     except json.JSONDecodeError as error:
         raise ValueError(
             f"line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}); "
-            "look for a comment, a stray comma or a missing quote"
+            "look for a comment, a ``` fence, a stray comma or a missing quote"
         ) from None
     except UnicodeError:
         raise ValueError("not UTF-8 text; save it as UTF-8") from None
@@ -143,7 +147,7 @@ def _parse_yaml(text: bytes | str) -> Any:
         mark = error.problem_mark
         raise ValueError(
             f"line {mark.line + 1}, column {mark.column + 1}: not valid YAML ({error.problem}); "
-            "indent with spaces, and quote values that hold punctuation, such as '%'"
+            "look for a tab, a no-break space, a ``` fence, or a value such as % that needs quotes"
         ) from None
     except yaml.YAMLError:
         raise ValueError("not UTF-8 text, or holds control characters; save it as UTF-8") from None

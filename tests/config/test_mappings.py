@@ -1,0 +1,104 @@
+import pytest
+
+from tailrace.mapping.selection import Selection
+from tests.config.tasks import load, refusal
+
+
+def select(schema, table, action="include", table_type=None, **keys):
+    locator = {"schema-name": schema, "table-name": table, "table-type": table_type}
+    return {"rule-type": "selection", "rule-action": action, "object-locator": locator} | keys
+
+
+def split(table="orders", **parallel_load):
+    return {
+        "rule-type": "table-settings",
+        "object-locator": {"schema-name": "shop", "table-name": table},
+        "parallel-load": parallel_load,
+        "lob-settings": {"mode": "limited", "bulk-max-size": 16},
+    }
+
+
+def selection(*rules, ignore_case=False):
+    return Selection(load(TableMappings={"rules": rules}).mappings, ignore_case)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "matches", "misses"),
+    [
+        ("a%", "a", "ba"),
+        ("a_b", "aXb", "ab"),
+        ("a[_]b", "a_b", "aXb"),
+        ("t[a-c]", "tb", "td"),
+        ("a.b*?", "a.b*?", "a.bcd"),
+        ("a[b", "a[b", "ab"),
+        ("Orders", "Orders", "orders"),
+        ("%a" * 25 + "b", "a" * 60 + "b", "a" * 64),
+    ],
+)
+def test_wildcards(pattern, matches, misses):
+    tables = selection(select("shop", pattern))
+    assert tables.selects("shop", matches)
+    assert not tables.selects("shop", misses)
+
+
+def test_exclude_wins_and_explicit_is_literal():
+    tables = selection(
+        select(" shop ", "tmp% ", "exclude"),
+        select("shop", "%", table_type="all", filters=[]),
+        select("crm", "a_b", "explicit"),
+    )
+    assert tables.selects("shop", "v", is_view=True) and tables.selects("crm", "a_b")
+    assert not tables.selects("shop", "tmp1")
+    assert not tables.selects("shop", "tmp1", is_view=True)
+    assert not tables.selects("crm", "aXb")
+    assert not tables.selects("crm", "a_b", is_view=True)
+
+
+def test_internal_schemas_must_be_named():
+    tables = selection(select("%", "%"), select("awsdms_control", "%"))
+    schemas = ("shop", "mysql", "sys", "tailrace_control", "awsdms_control")
+    assert [s for s in schemas if tables.selects(s, "t")] == ["shop", "awsdms_control"]
+
+
+def test_default_is_exactly_the_source_database():
+    tables = Selection(load(SourceEndpoint="mysql://u@db/a_%25[b]").mappings, False)
+    assert [s for s in ("a_%[b]", "aX%[b]", "a_[b]", "a_%b") if tables.selects(s, "t")] == [
+        "a_%[b]"
+    ]
+
+
+def test_order_and_segments_follow_the_servers_case():
+    rules = (
+        select("shop", "%"),
+        select("shop", "orders", **{"load-order": "7"}),
+        split(type="partitions-range", columns=["id"], boundaries=[[2**64 - 1]]),
+    )
+    tables = selection(*rules, ignore_case=True)
+    assert (tables.load_order("SHOP", "Orders"), tables.load_order("shop", "other")) == (7, 0)
+    parallel = tables.parallel_load("SHOP", "Orders")
+    assert (parallel.type, parallel.boundaries) == ("ranges", (("18446744073709551615",),))
+    assert selection(*rules).parallel_load("SHOP", "Orders") is None
+
+
+@pytest.mark.parametrize(
+    ("rule", "says"),
+    [
+        ({"rule-type": "transformation"}, "rules[1]: transformation rules are not supported"),
+        ({"rule-type": "selektion"}, "rule-type should be"),
+        (select("a", "b", filters=[{"filter-type": "source"}]), "rules[1].filters: not supported"),
+        (select("a", "b", **{"load-ordr": 1}), "did you mean load-order?"),
+        (select("a", "b", **{"rule-id": 1}), "rule-id 1 is used twice"),
+        (select("a", ""), "object-locator.table-name: missing"),
+        (split("%", type="none"), "without %"),
+        (split(type="partitions-list"), "needs partitions"),
+        (split(type="partitions-list", partitions=["p0", "P0"]), "listed twice"),
+        (split(type="ranges", columns=["a", "b"], boundaries=[[1]]), "one value per column"),
+        (split(type="ranges", columns=list("abcdefghijk"), boundaries=[[1] * 11]), "at most 10"),
+        (
+            split(type="ranges", columns=["a"], boundaries=[[1]], segment_names=["x"]),
+            "one name more",
+        ),
+    ],
+)
+def test_bad_rule_says_why(rule, says):
+    assert says in refusal(selection, select("shop", "%", **{"rule-id": "1"}), rule)

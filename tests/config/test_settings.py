@@ -1,0 +1,54 @@
+from pathlib import Path
+
+import pytest
+
+from tests.config.tasks import ENDPOINTS, load, load_text, refusal
+
+EXPORT = Path(__file__).with_name("exported-settings.json")
+
+
+def test_a_whole_export_loads_as_a_path_or_as_json_in_a_string():
+    for given in (str(EXPORT), EXPORT.read_text()):
+        task = load(ReplicationTaskSettings=given)
+        assert task.settings.full_load_settings.commit_rate == 20000
+        assert task.settings.target_metadata.target_schema is None
+        assert (task.settings.logging.debug, task.warnings) == (False, ())
+
+
+def test_nothing_is_destroyed_or_mapped_by_default():
+    task = load()
+    assert task.settings.full_load_settings.target_table_prep_mode is None
+    assert (task.tailrace.invalid_dates, task.tailrace.nul_in_text) == ("suspend", "suspend")
+
+
+def test_yaml_settings():
+    task = load_text(
+        f"{ENDPOINTS}Tailrace: {{InvalidDates: null, MaxLoadMBps: 2.5}}\n"
+        "ReplicationTaskSettings:\n"
+        "  ChangeProcessingTuning: {MemoryLimitTotal: 0.25}\n"
+        "  Logging: {LogComponents: [{Id: SORTER, Severity: LOGGER_SEVERITY_DEBUG}]}\n"
+    )
+    assert (task.tailrace.invalid_dates, task.tailrace.max_load_mbps) == ("null", 2.5)
+    assert task.settings.change_processing_tuning.memory_limit_total == 0.25
+    assert task.settings.logging.debug
+
+
+@pytest.mark.parametrize(
+    ("section", "key", "value"),
+    [
+        ("TargetMetadata", "SupportLobs", False),
+        ("ValidationSettings", "ValidationOnly", True),
+        ("BeforeImageSettings", "EnableBeforeImage", "true"),
+        ("LoopbackPreventionSettings", "EnableLoopbackPrevention", True),
+        ("CharacterSetSettings", "CharacterReplacements", [{"SourceCharacterCodePoint": 62}]),
+        ("ChangeProcessingDdlHandlingPolicy", "HandleSourceTableTruncated", False),
+    ],
+)
+def test_what_would_change_the_data_is_refused(section, key, value):
+    message = refusal(load, ReplicationTaskSettings={section: {key: value}})
+    assert f"{section}.{key}: not supported" in message
+
+
+def test_what_would_only_surprise_is_a_warning():
+    task = load(ReplicationTaskSettings={"ValidationSettings": {"EnableValidation": True}})
+    assert [warning.split()[0] for warning in task.warnings] == ["EnableValidation"]

@@ -1,0 +1,98 @@
+import asyncio
+import json
+import socket
+from datetime import timedelta
+from urllib.request import Request, urlopen
+
+import boto3
+import pytest
+from moto.server import ThreadedMotoServer
+
+from tailrace.config.endpoints import MySqlEndpoint
+from tailrace.connect import aws, secrets
+from tailrace.model.errors import ActionNeeded, ConfigError, TransientError
+
+ROLE = "arn:aws:iam::123456789012:role/writer"
+
+
+@pytest.fixture(scope="module")
+def moto_url():
+    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    server.stop()
+
+
+@pytest.fixture(autouse=True)
+def _moto(moto_url, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", moto_url)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "dummy")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy")
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    urlopen(Request(f"{moto_url}/moto-api/reset", method="POST")).close()
+
+
+def store(text, region="us-east-1"):
+    client = boto3.Session().client("secretsmanager", region_name=region)
+    return client.create_secret(Name="login", SecretString=text)["ARN"]
+
+
+def resolve(secret_id, **fields):
+    return asyncio.run(
+        secrets.resolve(MySqlEndpoint(secrets_manager_secret_id=secret_id, **fields))
+    )
+
+
+def test_role_is_assumed_and_renewed_before_it_expires():
+    async def callers():
+        async with aws.client("sts", role_arn=ROLE) as sts:
+            first = await sts.get_caller_identity()
+            credentials = sts._request_signer._credentials
+            before = await credentials.get_frozen_credentials()
+            nearly_expired = credentials._expiry_time - timedelta(seconds=60)
+            credentials._time_fetcher = lambda: nearly_expired
+            second = await sts.get_caller_identity()
+            return first["Arn"], second["Arn"], before.access_key, credentials._frozen_credentials
+
+    first, second, old_key, renewed = asyncio.run(callers())
+    assert first == second == "arn:aws:sts::123456789012:assumed-role/writer/tailrace"
+    assert renewed.access_key != old_key
+
+
+def test_secret_completes_the_endpoint_from_its_own_region():
+    login = {"username": "u", "password": "p@/", "host": "db", "port": 3307, "engine": "mysql"}
+    arn = store(json.dumps(login), "eu-west-1")
+    endpoint = resolve(arn, database="shop", secrets_manager_access_role_arn=ROLE)
+    assert (endpoint.identity, endpoint.effective_ssl_mode) == ("mysql://db:3307/shop", "require")
+    assert (endpoint.username, endpoint.password.get_secret_value()) == ("u", "p@/")
+    assert resolve(arn, host="replica").identity == "mysql://replica:3307/"
+
+
+@pytest.mark.parametrize(
+    ("text", "says"), [("hunter2", "store it as JSON"), ('{"password": "hunter2"}', "no host")]
+)
+def test_incomplete_secret_is_explained_but_not_shown(text, says):
+    with pytest.raises(ConfigError, match=says) as caught:
+        resolve(store(text))
+    assert "hunter2" not in str(caught.value)
+
+
+def test_missing_secret_needs_a_person():
+    with pytest.raises(ActionNeeded, match="can't read the secret absent"):
+        resolve("absent")
+
+
+def test_outage_is_transient():
+    async def call(url):
+        async with aws.client("sts", retries={"total_max_attempts": 1}) as sts:
+            assert sts.meta.endpoint_url == url
+            with aws.explained("call"):
+                await sts.get_caller_identity()
+
+    with socket.socket() as deaf, pytest.MonkeyPatch.context() as patch:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        patch.setenv("AWS_ENDPOINT_URL", url)
+        with pytest.raises(TransientError):
+            asyncio.run(call(url))
