@@ -12,6 +12,12 @@ Records = dict[str, str]
 RecordUpdate = dict[str, str | None]
 
 
+class StartType(StrEnum):
+    START_REPLICATION = "start-replication"
+    RESUME_PROCESSING = "resume-processing"
+    RELOAD_TARGET = "reload-target"
+
+
 class Phase(StrEnum):
     WAITING = "waiting"
     LOADING = "loading"
