@@ -1,0 +1,156 @@
+"""The commands and their arguments. Each imports its work only when it is chosen."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tailrace.model.progress import StartType
+
+if TYPE_CHECKING:
+    from tailrace.config.load import Flags
+
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+TaskArgument = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="TASK", help="A task file, or the name of a task that has run. Flags win over it."
+    ),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+_TASK_FLAGS = {
+    "source": ("URL", "Such as mysql://user@host/db."),
+    "target": ("URL", "A postgresql://, mysql://, s3:// or file:// URL."),
+    "name": ("NAME", "The task's name."),
+    "migration_type": ("TYPE", "full-load-and-cdc (the default), full-load or cdc."),
+    "table_mappings": ("JSON|FILE", "DMS table mappings. Default: the source's whole database."),
+    "replication_task_settings": ("JSON|FILE", "DMS task settings."),
+    "cdc_start_position": ("POSITION", "Where a cdc task starts: FILE:OFFSET or a GTID set."),
+    "cdc_start_time": ("TIME", "When a cdc task starts."),
+    "cdc_stop_position": ("POSITION", "server_time:TIME, commit_time:TIME or a position."),
+    "state_dir": ("FOLDER", "The task's state folder."),
+}
+
+
+def _task_command(command: Callable[..., int]) -> Callable[..., int]:
+    """Register a command, with an option for each field of its `flags` parameter."""
+
+    @wraps(command)
+    def with_flags(**given: Any) -> int:
+        from tailrace.config.load import Flags
+
+        flags = Flags(**{name: given.pop(name) for name in _TASK_FLAGS})
+        return command(flags, **given)
+
+    options = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=typer.Option(None, "--" + name.replace("_", "-"), metavar=value, help=text),
+            annotation=str | None,
+        )
+        for name, (value, text) in _TASK_FLAGS.items()
+    ]
+    parameters = [*list(inspect.signature(command).parameters.values())[1:], *options]
+    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
+    return app.command()(with_flags)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("tailrace", version("tailrace"))
+        raise typer.Exit
+
+
+@app.callback()
+def tailrace(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Load a MySQL database, then keep PostgreSQL, MySQL or S3 in sync from its binlog."""
+
+
+@_task_command
+def run(
+    flags: "Flags",
+    task: TaskArgument = None,
+    start_type: Annotated[
+        StartType | None,
+        typer.Option(
+            metavar="TYPE",
+            help=f"{', '.join(StartType)}. Default: resume if there is a checkpoint.",
+        ),
+    ] = None,
+    until_caught_up: Annotated[
+        bool,
+        typer.Option("--until-caught-up", help="Exit once the target has reached the source."),
+    ] = False,
+) -> int:
+    """Start or resume a task."""
+    from tailrace.cli.process import import_structlog_without_rich
+
+    import_structlog_without_rich()
+    from tailrace.cli.run import run_task
+
+    return run_task(task, flags, start_type, until_caught_up)
+
+
+@_task_command
+def check(
+    flags: "Flags",
+    task: TaskArgument = None,
+    offline: Annotated[bool, typer.Option("--offline", help="Connect to no server.")] = False,
+    as_json: JsonOption = False,
+) -> int:
+    """List every problem with its fix, and the plan. Writes nothing."""
+    from tailrace.cli.check import check_task
+
+    return check_task(task, flags, offline, as_json)
+
+
+@_task_command
+def status(
+    flags: "Flags",
+    task: TaskArgument = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Refresh until interrupted.")] = False,
+    as_json: JsonOption = False,
+) -> int:
+    """Show how far a task has come, whether or not it is running."""
+    from tailrace.cli.operate import show_status
+
+    return show_status(task, flags, watch, as_json)
+
+
+@_task_command
+def stop(flags: "Flags", task: TaskArgument = None) -> int:
+    """Stop a task cleanly, and wait until it has ended."""
+    from tailrace.cli.operate import stop_task
+
+    return stop_task(task, flags)
+
+
+@_task_command
+def reload(
+    flags: "Flags",
+    words: Annotated[
+        list[str], typer.Argument(metavar="TASK SCHEMA.TABLE...", help="Tables by source name.")
+    ],
+) -> int:
+    """Load tables again: now, or at the next run if the task is stopped."""
+    from tailrace.cli.operate import reload_tables
+
+    return reload_tables(words, flags)

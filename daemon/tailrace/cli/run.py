@@ -1,0 +1,87 @@
+"""`tailrace run`."""
+
+import asyncio
+import sys
+import time
+from typing import TYPE_CHECKING, TypeAlias
+
+import structlog
+import uvloop
+
+from tailrace.cli import process, words
+from tailrace.cli.progress import Meter, Progress
+from tailrace.cli.reporting import LogReporter
+from tailrace.cli.secrets import hide_secrets
+from tailrace.config.load import Flags, load_task
+from tailrace.model.errors import TailraceError
+from tailrace.model.progress import StartType
+from tailrace.observe import systemd
+from tailrace.pipeline.service import Service
+
+if TYPE_CHECKING:
+    from tailrace.cli.live import LiveReporter
+
+Reporter: TypeAlias = "LogReporter | LiveReporter"
+
+log = structlog.get_logger()
+
+
+def run_task(
+    given: str | None, flags: Flags, start_type: StartType | None, until_caught_up: bool
+) -> int:
+    reporter = _reporter()
+    reporter.configure_logs("info")
+    try:
+        task = load_task(given, flags)
+        hide_secrets(task, flags)
+        if task.settings.logging.debug:
+            reporter.configure_logs("debug")
+        for warning in task.warnings:
+            log.warning(warning)
+        service = Service(task, start_type, until_caught_up)
+        process.imports_done()
+        log.info("starting", task=task.name, state_folder=task.state_directory)
+        # The loop is never closed, since that would wait for worker threads.
+        loop = uvloop.new_event_loop()
+        process.on_stop_signal(lambda: loop.call_soon_threadsafe(service.stop))
+        loop.run_until_complete(_serve(service, reporter))
+    except TailraceError as error:
+        systemd.status(f"failed: {error}")
+        reporter.fail(error)
+        return error.exit_code
+    except (Exception, asyncio.CancelledError) as error:
+        systemd.status(f"failed: unexpected {error!r}")
+        log.exception("unexpected error")
+        return 1
+    return 0
+
+
+def _reporter() -> Reporter:
+    if not sys.stderr.isatty():
+        return LogReporter()
+    from tailrace.cli.live import LiveReporter
+
+    return LiveReporter()
+
+
+async def _serve(service: Service, reporter: Reporter) -> None:
+    started = time.monotonic()
+    reporting = asyncio.create_task(_report(service, reporter))
+    outcome = "failed"
+    try:
+        await service.run()
+        outcome = "stopped" if service.stopping else "finished"
+    finally:
+        reporting.cancel()
+        systemd.status(outcome)
+        reporter.summarize(outcome, Progress.of(service.status()), time.monotonic() - started)
+
+
+async def _report(service: Service, reporter: Reporter) -> None:
+    meter, told = Meter(), ""
+    while True:
+        progress = meter.read(service.status(), time.monotonic())
+        reporter.show(progress)
+        if (line := words.one_line(progress)) != told:
+            systemd.status(told := line)
+        await asyncio.sleep(reporter.interval)

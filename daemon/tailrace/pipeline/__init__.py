@@ -1,0 +1,1 @@
+"""One task's life: the load, the buffers and the checkpoint."""
