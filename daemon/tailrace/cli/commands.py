@@ -146,11 +146,12 @@ def stop(flags: "Flags", task: TaskArgument = None) -> int:
 @_task_command
 def reload(
     flags: "Flags",
-    words: Annotated[
-        list[str], typer.Argument(metavar="TASK SCHEMA.TABLE...", help="Tables by source name.")
-    ],
+    task: TaskArgument = None,
+    tables: Annotated[
+        list[str] | None, typer.Argument(metavar="SCHEMA.TABLE", help="As the source names them.")
+    ] = None,
 ) -> int:
     """Load tables again: now, or at the next run if the task is stopped."""
     from tailrace.cli.operate import reload_tables
 
-    return reload_tables(words, flags)
+    return reload_tables(task, tables or [], flags)

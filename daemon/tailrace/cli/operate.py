@@ -59,8 +59,8 @@ def stop_task(given: str | None, flags: Flags) -> int:
     return 0
 
 
-def reload_tables(words: list[str], flags: Flags) -> int:
-    location, names = _task_and_rest(words, flags)
+def reload_tables(given: str | None, names: list[str], flags: Flags) -> int:
+    location, names = _task_and_rest(given, names, flags)
     if not names:
         raise ConfigError("no table given", hint="name each one as SCHEMA.TABLE")
     folder = location.state_directory
@@ -79,16 +79,17 @@ def reload_tables(words: list[str], flags: Flags) -> int:
     return 0
 
 
-def _task_and_rest(words: list[str], flags: Flags) -> tuple[TaskLocation, list[str]]:
+def _task_and_rest(
+    first: str | None, rest: list[str], flags: Flags
+) -> tuple[TaskLocation, list[str]]:
     """Where flags say which task is meant, the first word may already be a table."""
-    first, *rest = words
     try:
         return locate_task(first, flags), rest
     except TailraceError:
         flags_suffice = flags.source or flags.target or flags.name or flags.state_dir
-        if not flags_suffice or "." not in first or Path(first).is_file():
+        if not (flags_suffice and first) or "." not in first or Path(first).is_file():
             raise
-    return locate_task(None, flags), words
+    return locate_task(None, flags), [first, *rest]
 
 
 def _table(text: str, known: list[TableName]) -> TableName:
