@@ -34,6 +34,11 @@ class InvalidDates(Choice):
     NULL = "null"
 
 
+class UnloggedCascades(Choice):
+    SUSPEND = "suspend"
+    IGNORE = "ignore"
+
+
 class NulInText(Choice):
     SUSPEND = "suspend"
     STRIP = "strip"
@@ -222,6 +227,7 @@ class TailraceSettings(Document):
     server_id: int | None = Field(default=None, ge=1, le=2**32 - 1)
     invalid_dates: InvalidDates = InvalidDates.SUSPEND
     nul_in_text: NulInText = NulInText.SUSPEND
+    unlogged_cascades: UnloggedCascades = UnloggedCascades.SUSPEND
 
     @model_validator(mode="before")
     @classmethod

@@ -19,7 +19,7 @@ Connection = TypeVar("Connection", bound=Abortable)
 
 class Pool(Generic[Connection]):
     def __init__(self, connect: Callable[[], Awaitable[Connection]]) -> None:
-        self._connect = connect
+        self.connect = connect
         self._idle: dict[Connection, asyncio.TimerHandle] = {}
 
     @asynccontextmanager
@@ -29,7 +29,7 @@ class Pool(Generic[Connection]):
             connection, timer = self._idle.popitem()
             timer.cancel()
         else:
-            connection = await self._connect()
+            connection = await self.connect()
         try:
             yield connection
         except BaseException:

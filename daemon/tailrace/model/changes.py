@@ -61,7 +61,7 @@ class Changes:
     def nbytes(self) -> int:
         # The constant stands for the objects around the buffers, which dominate a small batch.
         overhead = 500 * (self.rows.num_columns + 2)
-        return int(self.rows.get_total_buffer_size()) + self.stamps.nbytes + overhead
+        return int(self.rows.get_total_buffer_size() + self.stamps.nbytes + overhead)
 
     def slice(self, start: int, stop: int) -> "Changes":
         if stop - start == len(self):

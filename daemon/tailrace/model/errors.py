@@ -31,6 +31,17 @@ class ConfigError(ActionNeeded):
     """A task file, flag or DMS document is wrong."""
 
 
+class LogLost(ActionNeeded):
+    """The source no longer has the stretch of its log that the task needs."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(
+            message,
+            hint="load again with --start-type reload-target (a cdc task: start-replication, from a"
+            " position that the source has), and keep binlogs longer than your longest outage",
+        )
+
+
 class LeaseHeld(TransientError):
     def __init__(self, task: str) -> None:
         super().__init__(

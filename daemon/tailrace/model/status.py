@@ -46,6 +46,11 @@ class Finding:
     fatal: bool = True
 
 
+def gone(task: str, table: object, destination: str) -> Finding:
+    hint = f"run `tailrace reload {task} {table}`, or exclude the table"
+    return Finding(f"{destination} has gone from the target", hint)
+
+
 @dataclass
 class Report:
     """What `tailrace check` prints."""

@@ -98,7 +98,8 @@ class EventReader:
                     f"a binlog event after {self._boundary()} fails its checksum",
                     hint="if this repeats, check the file with mysqlbinlog",
                 )
-            yield from self._walk(data, events[:count])
+            # Until the file's own header has been checked, the start position means nothing.
+            yield from (run for run in self._walk(data, events[:count]) if self._described)
             events = events[count:]
 
     def _boundary(self) -> Position:

@@ -130,7 +130,7 @@ def _log_time(data: Bytes, at: int, length: int, encoding: int) -> int:
         return _date(packed >> 9, packed >> 5 & 15, packed & 31)
     whole_size = 5 if encoding == LOG_DATETIME else 4 if encoding == LOG_TIMESTAMP else 3
     fraction_size = length - whole_size
-    unit = _POWERS_OF_TEN[6 - 2 * fraction_size]
+    unit: int = _POWERS_OF_TEN[6 - 2 * fraction_size]
     if encoding == LOG_TIME:
         # One biased number, so that a negative time borrows across the point.
         biased = load_big(data, at, length) - (1 << (8 * length - 1))

@@ -6,10 +6,12 @@ the size of its length prefix, or LENGTH_ENCODED. The result is a span for each 
 
 import numpy as np
 
+from tailrace.model.changes import Op
 from tailrace.wire.kernel import Bytes, Grid, Ints, OutInts, helper, kernel, load, load8
 from tailrace.wire.packets import NULL, Packets, read_length, span_of, split_span
 
 LENGTH_ENCODED = -9
+_BEFORE, _AFTER = int(Op.BEFORE), int(Op.AFTER)
 
 
 class Malformed(ValueError):
@@ -79,3 +81,22 @@ def locate_images(data: Bytes, events: Ints, layouts: Ints) -> tuple[Grid, Ints]
         if rows <= room:
             return spans[:, :rows], counts
         room = rows
+
+
+@kernel
+def _stamp_images(events: Grid, counts: Ints, out: Grid) -> None:
+    row = 0
+    for event in range(len(events)):
+        for image in range(counts[event]):
+            for field in range(4):
+                out[row, field] = events[event, field]
+            if image & 1 and out[row, 3] == _BEFORE:
+                out[row, 3] = _AFTER
+            row += 1
+
+
+def stamp_images(events: Grid, counts: Ints) -> Grid:
+    """Give each image its event's stamp. An update event's images alternate."""
+    stamps = np.empty((int(counts.sum()), 4), np.int64)
+    _stamp_images(events, counts, stamps)
+    return stamps

@@ -58,21 +58,23 @@ class Control:
         await create_schema(session, self.schema)
         await session.execute(
             f"""SELECT pg_advisory_xact_lock({_CREATION_LOCK});
-            CREATE TABLE IF NOT EXISTS {self._epochs} (task text PRIMARY KEY, epoch bigint NOT NULL);
+            CREATE TABLE IF NOT EXISTS {self._epochs} (
+                task text PRIMARY KEY, epoch bigint NOT NULL);
             CREATE TABLE IF NOT EXISTS {self._records} (
                 task text, name text, value text NOT NULL, PRIMARY KEY (task, name));
             COMMIT"""
         )
 
     async def commit(self, session: Session, records: RecordUpdate) -> None:
-        """End the session's transaction, together with these records, if the epoch is still ours."""
+        """Commit the session's transaction with these records, if the epoch is still ours."""
         epoch = await session.value(
             f"""WITH given AS (SELECT * FROM unnest($2::text[], $3::text[]) AS g (name, value)),
             removed AS (
                 DELETE FROM {self._records}
                 WHERE task = $1 AND name IN (SELECT name FROM given WHERE value IS NULL)),
             written AS (
-                INSERT INTO {self._records} SELECT $1, name, value FROM given WHERE value IS NOT NULL
+                INSERT INTO {self._records}
+                SELECT $1, name, value FROM given WHERE value IS NOT NULL
                 ON CONFLICT (task, name) DO UPDATE SET value = excluded.value)
             SELECT epoch FROM {self._epochs} WHERE task = $1 FOR SHARE""",
             self._task,

@@ -16,7 +16,7 @@ from tailrace.model.changes import Changes
 from tailrace.model.errors import ActionNeeded, TableError
 from tailrace.model.progress import Claim, Records, RecordUpdate, Segment, TableState
 from tailrace.model.schema import Action, TableName, TableSchema
-from tailrace.model.status import Finding
+from tailrace.model.status import Finding, gone
 from tailrace.model.target import Existing, Preparation, Traits
 from tailrace.targets.postgres.control import Control, create_schema
 from tailrace.targets.postgres.equality import comparable, uncertain
@@ -114,6 +114,8 @@ class PostgresTarget:
             for table in kept:
                 if layout := await read_layout(session, table, *self._place(table.name)):
                     findings += await check_table(session, table, layout)
+                else:
+                    findings.append(gone(self._task.name, table.name, self.destination(table.name)))
         return findings
 
     def scripts(self, tables: Sequence[TableSchema]) -> dict[str, str]:
@@ -145,7 +147,8 @@ class PostgresTarget:
         for schema, child, constraint in await session.fetch(_REFERRING_KEYS, name):
             if (schema, child) in self._ours:
                 await session.execute(
-                    f"ALTER TABLE {quote(schema, child)} DROP CONSTRAINT IF EXISTS {quote(constraint)}"
+                    f"ALTER TABLE {quote(schema, child)}"
+                    f" DROP CONSTRAINT IF EXISTS {quote(constraint)}"
                 )
         fillfactor = _STREAMING_FILLFACTOR if self._task.migration_type.streams else 100
         await session.execute(

@@ -136,7 +136,8 @@ class PostgresWriter:
             await self._session.execute(
                 f"""ROLLBACK TO m; RELEASE m;
                 CREATE TEMP TABLE tailrace_moved AS WITH moved AS (
-                    DELETE FROM {layout.sql_name} t USING {stage} s WHERE {_equal(key)} RETURNING t.*
+                    DELETE FROM {layout.sql_name} t USING {stage} s WHERE {_equal(key)}
+                    RETURNING t.*
                 ) SELECT * FROM moved;
                 UPDATE tailrace_moved t SET {changes} FROM {stage} s WHERE {_equal(key)};
                 INSERT INTO {layout.sql_name} ({stored}) OVERRIDING SYSTEM VALUE

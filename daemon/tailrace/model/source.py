@@ -1,0 +1,104 @@
+"""What the pipeline asks of a source. Errors follow the same rules as a target's."""
+
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Protocol
+
+import pyarrow as pa
+
+from tailrace.model.changes import Fault, Piece
+from tailrace.model.position import Position
+from tailrace.model.progress import Segment
+from tailrace.model.schema import Cascade, TableName, TableSchema
+from tailrace.model.status import Finding
+
+SegmentReader = Callable[[TableSchema, Segment], AsyncGenerator[pa.RecordBatch, None]]
+
+
+@dataclass(frozen=True)
+class LoadPlan:
+    segments: tuple[Segment, ...]
+    estimated_rows: int
+    # Whether a row can't move to another segment without its key changing.
+    split_by_key: bool = True
+    warning: str = ""
+
+
+@dataclass(frozen=True)
+class Subscription:
+    """A table whose changes are wanted, and what to do about the cascades that reach it."""
+
+    schema: TableSchema
+    followed: tuple[Cascade, ...] = ()  # Reported as changes.
+    fatal: tuple[Cascade, ...] = ()  # Reported as faults.
+
+
+@dataclass
+class Survey:
+    """What a stretch of the log did to some tables."""
+
+    written: set[TableName] = field(default_factory=set)  # Perhaps only by a cascade.
+    faults: list[Fault] = field(default_factory=list)
+
+
+class Source(Protocol):
+    server: str  # Tells this server's log from any other's.
+    clock_lead: float  # Seconds by which its clock is ahead of ours.
+
+    async def open(self) -> None: ...
+
+    def close(self) -> None: ...
+
+    async def check(self, tables: Sequence[TableName]) -> list[Finding]: ...
+
+    async def selected_tables(self) -> list[TableName]: ...
+
+    def selects(self, table: TableName) -> bool: ...
+
+    def load_order(self, table: TableName) -> int: ...
+
+    async def describe(self, table: TableName) -> TableSchema: ...
+
+    async def check_rule(self, table: TableSchema) -> None:
+        """Raises ConfigError if the table's parallel-load rule doesn't fit it."""
+
+    async def plan(self, table: TableSchema) -> LoadPlan: ...
+
+    def read(self, table: TableSchema, segment: Segment) -> AsyncGenerator[pa.RecordBatch, None]:
+        """Read a segment in a snapshot of its own."""
+
+    def pin(
+        self, tables: Sequence[TableSchema], readers: int
+    ) -> AbstractAsyncContextManager[tuple[Position, list[SegmentReader]]]:
+        """Readers that all see these tables exactly as they were at one position."""
+
+    async def now(self) -> int:
+        """The source's clock, in epoch microseconds."""
+
+    async def head(self) -> Position:
+        """The end of the log."""
+
+    async def oldest(self) -> Position:
+        """The start of what the source still keeps of its log."""
+
+    async def low_mark(self, tables: Sequence[TableName]) -> Position:
+        """A recent position before which every change to these tables is visible to a read."""
+
+    async def locate(self, where: str | datetime) -> Position:
+        """The position that a user's text or time names."""
+
+    async def survey(
+        self, tables: Sequence[TableSchema], start: Position, end: Position
+    ) -> Survey: ...
+
+    def subscribe(self, subscription: Subscription) -> None:
+        """It holds for all of the log that lies past any mark taken afterwards."""
+
+    def unsubscribe(self, table: TableName) -> None: ...
+
+    def changes(
+        self, start: Position, stop: Position | datetime | None
+    ) -> AsyncGenerator[Piece, None]:
+        """The log from `start`. It ends only at `stop`."""

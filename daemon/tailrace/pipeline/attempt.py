@@ -1,0 +1,223 @@
+"""One connected stretch of a task's life, from the checkpoint until it ends or a link fails."""
+
+import asyncio
+import secrets
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+
+import structlog
+
+from tailrace.config.positions import CdcStop
+from tailrace.config.task import Task
+from tailrace.model.errors import ActionNeeded, LogLost, TableError, TransientError
+from tailrace.model.position import Position
+from tailrace.model.progress import Phase, StartType, TableState
+from tailrace.model.schema import TableName
+from tailrace.model.source import Source
+from tailrace.model.target import Target
+from tailrace.pipeline.checkpoint import write_checkpoint
+from tailrace.pipeline.context import Context
+from tailrace.pipeline.lane import Lane
+from tailrace.pipeline.ledger import Update
+from tailrace.pipeline.loader import Loader, cache_name
+from tailrace.pipeline.preflight import Stocktaking, endpoints
+from tailrace.pipeline.preparation import choose_preparation
+from tailrace.pipeline.sorter import Sorter
+from tailrace.pipeline.stream import Stream
+
+log = structlog.get_logger()
+
+_CHECKPOINT_SECONDS = 1.0
+
+
+class Attempt:
+    def __init__(
+        self, task: Task, start_type: StartType | None, reloads: Collection[TableName]
+    ) -> None:
+        self.context: Context | None = None  # Set once the task has started.
+        self.sorter: Sorter | None = None
+        self.stream: Stream | None = None
+        self.stopping = asyncio.Event()  # Only a stream has anything to finish before it stops.
+        self._task = task
+        self._start_type = start_type
+        self._reloads = reloads
+
+    async def run(self, until_caught_up: bool, on_started: Callable[[], None]) -> None:
+        async with endpoints(self._task) as (task, source, target):
+            await source.open()
+            await target.open()
+            context, stop_at = await self._start(task, source, target)
+            self.context = context
+            await self._write_checkpoint(context)
+            log.info("task started", position=str(context.ledger.position or ""))
+            on_started()
+            keeping = asyncio.create_task(self._keep_checkpoint(context))
+            try:
+                if task.migration_type.streams:
+                    await self._follow(context, stop_at, until_caught_up)
+                else:
+                    tables = context.ledger.tables.values()
+                    groups = [[t.name] for t in tables if t.phase in (Phase.WAITING, Phase.LOADING)]
+                    await Loader(context, None).load(groups)
+            finally:
+                keeping.cancel()
+                await self._write_checkpoint(context)
+
+    async def _start(
+        self, task: Task, source: Source, target: Target
+    ) -> tuple[Context, Position | datetime | None]:
+        """Nothing is written until the checks have passed."""
+        records = await target.read_records()
+        stock = await self._take_stock(Stocktaking(task, source, target, records))
+        start = await self._find_start(stock.context) if task.migration_type.streams else None
+        stop = task.cdc_stop or CdcStop()
+        stop_at = await source.locate(stop.position) if stop.position else stop.commit_time
+        latest = await target.acquire(_owner(task.state_directory))
+        if latest != records:  # The last writer's final commit came in between.
+            stock = await self._take_stock(Stocktaking(task, source, target, latest))
+            start = start and await self._find_start(stock.context)
+        for finding in stock.report.findings:
+            log.warning(finding.message, hint=finding.hint)
+        await target.save(stock.update.position(start).records())
+        stock.context.ledger.accept(Update().position(start))
+        return stock.context, stop_at
+
+    async def _take_stock(self, stock: Stocktaking) -> Stocktaking:
+        report = await stock.run(self._start_type, self._reloads)
+        if fatal := [finding for finding in report.findings if finding.fatal]:
+            if len(fatal) == 1:
+                raise ActionNeeded(fatal[0].message, hint=fatal[0].hint)
+            lines = (f"\n- {finding.message}; {finding.hint}" for finding in fatal)
+            raise ActionNeeded(
+                f"{len(fatal)} problems keep the task from starting:{''.join(lines)}"
+            )
+        return stock
+
+    async def _find_start(self, context: Context) -> Position:
+        """The shared position, checked against what the source still has."""
+        task, source, position = context.task, context.source, context.ledger.position
+        head = await source.head()
+        where = task.cdc_start_position or task.cdc_start_time
+        if position is None and where:
+            position = await source.locate(where)
+        if position is None:
+            return head
+        if position > head:
+            raise LogLost(f"the task is at {position}, but the source's binlog ends at {head}")
+        oldest = await source.oldest()
+        if position >= oldest:
+            return position
+        tables = context.ledger.tables.values()
+        if not task.migration_type.loads or any(table.phase is Phase.STREAMING for table in tables):
+            raise LogLost(
+                f"the task needs the binlog from {position}, but the source's begins at {oldest}"
+            )
+        return head
+
+    async def _follow(
+        self, context: Context, stop_at: Position | datetime | None, until_caught_up: bool
+    ) -> None:
+        position, tables = context.ledger.position, context.ledger.tables
+        assert position
+        if not context.task.migration_type.loads:
+            await _begin_without_load(context, position)
+        floors = {
+            t.name: t.position.ordinal
+            for t in tables.values()
+            if t.phase is Phase.STREAMING and t.position
+        }
+        self.sorter = sorter = Sorter(context.task, Lane(position, floors, ready_from=position))
+        try:
+            await _reopen_caches(context, sorter)
+            for table in tables.values():
+                if table.phase in (Phase.LOADING, Phase.CATCHING_UP, Phase.STREAMING):
+                    context.source.subscribe(context.subscription(table.schema))
+            self.stream = Stream(context, sorter, until_caught_up=until_caught_up)
+            await self.stream.run(stop_at, self.stopping)
+        finally:
+            await sorter.close()
+
+    async def _keep_checkpoint(self, context: Context) -> None:
+        written = context.ledger.revision
+        while True:
+            await asyncio.sleep(_CHECKPOINT_SECONDS)
+            if written != (written := context.ledger.revision):
+                try:
+                    await self._write_checkpoint(context)
+                except TransientError as error:  # The target's copy is the one that counts.
+                    log.warning(error.message, hint=error.hint)
+
+    async def _write_checkpoint(self, context: Context) -> None:
+        folder = context.task.state_directory
+        try:
+            await asyncio.to_thread(write_checkpoint, folder, dict(context.ledger.records))
+        except OSError as error:
+            message = f"can't write the checkpoint in {folder}: {error.strerror}"
+            raise TransientError(message, hint="make room there") from None
+
+
+def _owner(folder: Path) -> str:
+    path = folder / "owner"
+    if not path.exists() or not path.stat().st_size:
+        path.write_text(secrets.token_hex(8))
+    return path.read_text().strip()
+
+
+async def _reopen_caches(context: Context, sorter: Sorter) -> None:
+    """A load whose changes are neither spilled nor still in the log starts over."""
+    tables = context.ledger.tables
+    cached = [t.name for t in tables.values() if t.phase in (Phase.LOADING, Phase.CATCHING_UP)]
+    for group in context.groups(cached):
+        first = tables[group[0]]
+        assert first.position
+        sorter.open_cache(group, first.position, cache_name(context, first))
+    await sorter.recover()
+    oldest = await context.source.oldest()
+    for lane in [lane for lane in sorter.caches if lane.reach < oldest]:
+        update = Update()
+        for name in lane.floors:
+            log.warning("load starts over", table=str(name), reason=f"{lane.reach.file} is purged")
+            context.reset(tables[name], update)
+        await context.save(update)
+        await sorter.drop_cache(lane)
+
+
+async def _begin_without_load(context: Context, start: Position) -> None:
+    """Today's definitions describe the log from `start` only if no DDL has touched them since."""
+    source, target = context.source, context.target
+    waiting = [table for table in context.ledger.tables.values() if table.phase is Phase.WAITING]
+    errors: dict[TableName, TableError] = {}
+    schemas = {}
+    for table in waiting:
+        try:
+            schemas[table.name] = await source.describe(table.name)
+        except TableError as error:
+            errors[table.name] = error
+    if schemas:
+        for fault in (
+            await source.survey(list(schemas.values()), start, await source.head())
+        ).faults:
+            errors.setdefault(fault.table, TableError(fault.table, fault.message, hint=fault.hint))
+
+    async def begin(table: TableState) -> TableState:
+        for name in context.group(table.name):
+            if name in errors:
+                raise errors[name]
+        schema = schemas[table.name]
+        preparation, claim = choose_preparation(
+            context, table, schema, await target.inspect(schema)
+        )
+        table = replace(table, schema=schema, claim=claim)
+        await context.save(Update().tables([table]))
+        await target.prepare(table, preparation)
+        await target.finish_load(table)
+        return replace(table, phase=Phase.STREAMING, position=start)
+
+    for table in waiting:
+        try:
+            begun = await begin(table)
+        except TableError as error:
+            begun = context.suspended(table, error, start)
+        await context.save(Update().tables([begun]))

@@ -1,0 +1,135 @@
+"""What the parts of a connected task share, and the rules that they all apply to tables."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+import structlog
+
+from tailrace.config.settings import ErrorPolicy, TargetTablePrepMode, UnloggedCascades
+from tailrace.config.task import Task
+from tailrace.model.errors import TableError
+from tailrace.model.position import Position
+from tailrace.model.progress import Claim, Phase, TableState
+from tailrace.model.schema import Cascade, TableName, TableSchema
+from tailrace.model.source import Source, Subscription
+from tailrace.model.target import Target
+from tailrace.pipeline.ledger import Ledger, Update
+
+log = structlog.get_logger()
+
+MOST_RESTARTS = 3
+NOWHERE = Position(0, "")  # Stands for a load's position in a task that has no log.
+
+
+class StartOver(Exception):
+    """Reconnect at once and resume from the checkpoint, which takes stock of the tables again."""
+
+
+@dataclass
+class Context:
+    task: Task
+    source: Source
+    target: Target
+    ledger: Ledger
+    rows_in_flight: Counter[TableName] = field(default_factory=Counter)
+    has_progressed: bool = False  # A segment or a window has been committed.
+
+    async def save(self, update: Update) -> None:
+        await self.target.save(update.records())
+        self._record(update)
+
+    def accept(self, update: Update) -> None:
+        """Record what the target has committed along with data."""
+        self.has_progressed = True
+        self._record(update)
+
+    def _record(self, update: Update) -> None:
+        for value in update.values.values():
+            if isinstance(value, TableState) and value.phase is Phase.SUSPENDED:
+                self.source.unsubscribe(value.name)
+                log.error("table suspended", table=str(value.name), reason=value.error)
+        self.ledger.accept(update)
+
+    def group(self, name: TableName) -> list[TableName]:
+        """The tables that load, catch up and stop with this one.
+
+        A cascade through a chain of tables can only be repeated if they are all at one position.
+        """
+        group = [name]
+        if not (self.task.migration_type.streams and self.target.traits.follows_cascades):
+            return group
+        tables = self.ledger.tables
+        links = [
+            (table.name, cascade.child)
+            for table in tables.values()
+            for cascade in table.schema.cascades
+            if cascade.child != table.name and cascade.child in tables
+        ]
+        for member in group:
+            group += {other for link in links if member in link for other in link} - set(group)
+        return sorted(group)
+
+    def groups(self, names: Iterable[TableName]) -> list[list[TableName]]:
+        found: dict[TableName, list[TableName]] = {}
+        for name in names:
+            if name not in found:
+                group = self.group(name)
+                found.update(dict.fromkeys(group, group))
+        return [group for name, group in found.items() if name == group[0]]
+
+    def subscription(self, schema: TableSchema) -> Subscription:
+        followed: tuple[Cascade, ...] = ()
+        fatal = schema.cascades
+        if self.target.traits.follows_cascades:
+            followed = tuple(schema.own_cascades)
+            chain = tuple(cascade for cascade in schema.cascades if cascade not in followed)
+            is_whole = all(cascade.child in self.ledger.tables for cascade in chain)
+            fatal = () if is_whole else chain
+        ignored = self.task.tailrace.unlogged_cascades is UnloggedCascades.IGNORE
+        return Subscription(schema, followed, () if ignored else fatal)
+
+    def suspended(
+        self, table: TableState, error: TableError, position: Position | None
+    ) -> TableState:
+        """Without a position the table was never loaded, and the next run tries it again."""
+        errors = self.task.settings.error_behavior
+        if ErrorPolicy.STOP_TASK in (errors.table_error_policy, errors.data_error_policy):
+            raise TableError(error.table, f"{error.table}: {error.message}", hint=error.hint)
+        reason = str(error)
+        if error.table != table.name:
+            reason = f"it shares a chain of cascades with {error.table}: {reason}"
+        if not self.task.migration_type.loads:
+            way_on = "to go on, copy it afresh and run with --start-type start-replication"
+        elif position:
+            way_on = f"to go on, run `tailrace reload {self.task.name} {table.name}`"
+        else:
+            way_on = "the next run tries it again"
+        return replace(table, phase=Phase.SUSPENDED, position=position, error=f"{reason}; {way_on}")
+
+    def reset(self, table: TableState, update: Update, *, asked: bool = False) -> None:
+        """Have the table loaded again, unless the rows that it has loaded can't be told apart."""
+        mode = self.task.settings.full_load_settings.target_table_prep_mode
+        stuck = table.claim is Claim.SHARED and mode is TargetTablePrepMode.DO_NOTHING
+        if stuck and self.ledger.finished_segments(table) and not asked:
+            error = TableError(
+                table.name,
+                "its load has to start over, but under DO_NOTHING its rows are mixed with others",
+                hint="remove them from the target",
+            )
+            update.tables([self.suspended(table, error, table.position or NOWHERE)])
+        else:
+            waiting = TableState(
+                table.schema, claim=table.claim, restarts=0 if asked else table.restarts
+            )
+            update.without_load(table).tables([waiting])
+
+    def applied(self, table: TableState) -> Position | None:
+        if table.phase is Phase.STREAMING and table.position and self.ledger.position:
+            return max(table.position, self.ledger.position)
+        return table.position
+
+    def is_caught_up(self, table: TableState) -> bool:
+        if table.phase is not Phase.STREAMING or not table.position or not self.ledger.position:
+            return False
+        return self.ledger.position >= max(table.position, table.high or table.position)

@@ -1,0 +1,148 @@
+"""A task's progress, and its form as records. The target stores them with the data."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from tailrace.model.errors import ActionNeeded
+from tailrace.model.position import Position
+from tailrace.model.progress import Records, RecordUpdate, Segment, TableState
+from tailrace.model.schema import TableName
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Header:
+    id: str  # Random, to tell this task's target from any other.
+    migration_type: str
+    source: str
+    server: str
+    database: str | None
+    version: int = FORMAT_VERSION
+
+
+@dataclass(frozen=True)
+class Counts:
+    rows_loaded: int = 0
+    inserts: int = 0
+    updates: int = 0
+    deletes: int = 0
+    zero_dates: int = 0
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(*map(sum, zip(vars(self).values(), vars(other).values(), strict=True)))
+
+
+# A record's name is a JSON list: its kind, then its table and segment, if it has them.
+Key = tuple[Any, ...]
+_TYPES = {
+    "task": Header,
+    "position": Position,
+    "table": TableState,
+    "changes": Counts,
+    "segment": Counts,
+}
+
+
+@cache
+def _adapter(kind: str) -> TypeAdapter[Any]:
+    return TypeAdapter(_TYPES[kind])
+
+
+@dataclass
+class Update:
+    """Progress that counts once the target has committed it. None removes a record."""
+
+    values: dict[Key, Any] = field(default_factory=dict)
+
+    def header(self, header: Header) -> "Update":
+        self.values["task",] = header
+        return self
+
+    def position(self, position: Position | None) -> "Update":
+        self.values["position",] = position
+        return self
+
+    def tables(self, tables: Iterable[TableState]) -> "Update":
+        self.values.update({("table", *table.name): table for table in tables})
+        return self
+
+    def changes(self, table: TableName, counts: Counts) -> "Update":
+        self.values["changes", *table] = counts
+        return self
+
+    def segment(self, table: TableName, segment: Segment, counts: Counts) -> "Update":
+        self.values["segment", *table, segment.number] = counts
+        return self
+
+    def without_load(self, table: TableState) -> "Update":
+        self.values.update({("segment", *table.name, s.number): None for s in table.segments})
+        return self
+
+    def without_table(self, table: TableState) -> "Update":
+        self.values["table", *table.name] = self.values["changes", *table.name] = None
+        return self.without_load(table)
+
+    def records(self) -> RecordUpdate:
+        return {
+            json.dumps(key): None if value is None else _adapter(key[0]).dump_json(value).decode()
+            for key, value in self.values.items()
+        }
+
+
+class Ledger:
+    """What the target has committed."""
+
+    def __init__(self, records: Records) -> None:
+        self.records = dict(records)
+        self.tables: dict[TableName, TableState] = {}
+        self.revision = 0
+        self._values: dict[Key, Any] = {}
+        version = json.loads(records.get('["task"]', "{}")).get("version", FORMAT_VERSION)
+        if version > FORMAT_VERSION:
+            raise ActionNeeded(
+                f"the checkpoint has format {version}, which a later Tailrace wrote",
+                hint="upgrade Tailrace",
+            )
+        for name, text in records.items():
+            key = tuple(json.loads(name))
+            self._set(key, _adapter(key[0]).validate_json(text))
+
+    def _set(self, key: Key, value: Any) -> None:
+        self._values[key] = value
+        if key[0] == "table" and value:
+            self.tables[value.name] = value
+        elif key[0] == "table":
+            self.tables.pop(TableName(*key[1:]), None)
+
+    def accept(self, update: Update) -> None:
+        for (key, value), (name, text) in zip(
+            update.values.items(), update.records().items(), strict=True
+        ):
+            self._set(key, value)
+            if text is None:
+                self.records.pop(name, None)
+            else:
+                self.records[name] = text
+        self.revision += 1
+
+    @property
+    def header(self) -> Header | None:
+        return self._values.get(("task",))
+
+    @property
+    def position(self) -> Position | None:
+        """Every streaming table has the changes before this."""
+        return self._values.get(("position",))
+
+    def changes(self, table: TableName) -> Counts:
+        return self._values.get(("changes", *table)) or Counts()
+
+    def finished_segments(self, table: TableState) -> dict[Segment, Counts]:
+        found = {s: self._values.get(("segment", *table.name, s.number)) for s in table.segments}
+        return {segment: counts for segment, counts in found.items() if counts}

@@ -1,0 +1,241 @@
+"""Takes stock before a run: what the checkpoint allows, what each table needs, what is wrong."""
+
+import uuid
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+from tailrace.config.settings import UnloggedCascades
+from tailrace.config.task import Task
+from tailrace.connect.secrets import resolve
+from tailrace.model.errors import ActionNeeded, ConfigError, TableError, TailraceError
+from tailrace.model.progress import Phase, Records, StartType, TableState
+from tailrace.model.schema import TableName, TableSchema
+from tailrace.model.source import Source
+from tailrace.model.status import Finding, Report
+from tailrace.model.target import Preparation, Target
+from tailrace.observe.logs import hide
+from tailrace.pipeline.checkpoint import Unreadable, read_checkpoint
+from tailrace.pipeline.context import Context
+from tailrace.pipeline.ledger import Header, Ledger, Update
+from tailrace.pipeline.preparation import choose_preparation
+from tailrace.source.mysql import MySqlSource
+from tailrace.targets.choose import target_for
+
+_AFRESH = "to load it afresh, run with --start-type reload-target, or give the task a new name"
+_ACTIONS = {
+    Preparation.CREATE: "create",
+    Preparation.EMPTY: "empty",
+    Preparation.KEEP: "keep",
+}
+
+
+@asynccontextmanager
+async def endpoints(task: Task) -> AsyncIterator[tuple[Task, Source, Target]]:
+    """The task with its secrets filled in, and its two ends, not yet opened."""
+    ends = {"source": await resolve(task.source), "target": await resolve(task.target)}
+    for end in ends.values():
+        if password := getattr(end, "password", None):
+            hide(password.get_secret_value())
+    task = task.model_copy(update=ends)
+    source, target = MySqlSource(task), target_for(task)
+    try:
+        yield task, source, target
+    finally:
+        source.close()
+        await target.close()
+
+
+async def check(task: Task) -> Report:
+    """Everything that `run` would object to, and what it would do. Writes nothing."""
+    report = Report()
+    try:
+        async with endpoints(task) as (task, source, target):
+            for end in (source, target):
+                try:
+                    await end.open()
+                except TailraceError as error:
+                    report.findings.append(Finding(error.message, error.hint))
+            if not report.findings:
+                survey = Stocktaking(task, source, target, await target.read_records())
+                report = await survey.run(None, ())
+                tables = survey.context.ledger.tables.values()
+                report.scripts = target.scripts([t.schema for t in tables if t.schema.columns])
+    except TailraceError as error:
+        report.findings.append(Finding(error.message, error.hint))
+    return report
+
+
+@dataclass
+class Stocktaking:
+    """Its decisions are in `context.ledger` at once, and in `update` for the target to store."""
+
+    task: Task
+    source: Source
+    target: Target
+    records: Records
+    update: Update = field(default_factory=Update)
+    report: Report = field(default_factory=Report)
+
+    def __post_init__(self) -> None:
+        self.context = Context(self.task, self.source, self.target, Ledger(self.records))
+        self._ledger = self.context.ledger
+
+    def _decide(self, update: Update) -> None:
+        self.update.values.update(update.values)
+        self._ledger.accept(update)
+
+    async def run(self, start_type: StartType | None, reloads: Collection[TableName]) -> Report:
+        afresh = self._settle_header(start_type)
+        selected = await self.source.selected_tables()
+        self.report.findings += await self.source.check(selected)
+        await self._settle_tables(selected, set(self._ledger.tables if afresh else reloads))
+        if not self._ledger.tables and self.task.settings.error_behavior.fail_on_no_tables_captured:
+            hint = (
+                "check the database's name, the table mappings and the source user's SELECT grants"
+            )
+            self.report.findings.append(Finding("no table of the source is selected", hint))
+        await self._check_tables()
+        return self.report
+
+    def _settle_header(self, start_type: StartType | None) -> bool:
+        """Returns whether every table starts afresh."""
+        task, stored = self.task, self._ledger.header
+        loads = task.migration_type.loads
+        if start_type is StartType.RELOAD_TARGET and not loads:
+            raise ActionNeeded("a cdc task has nothing to reload", hint="use start-replication")
+        if start_type is StartType.START_REPLICATION and stored and loads:
+            raise ActionNeeded(
+                f"task {task.name} has already started",
+                hint="leave out --start-type to resume it, or use reload-target to load it again",
+            )
+        header = Header(
+            stored.id if stored else uuid.uuid4().hex,
+            task.migration_type.value,
+            task.source.identity,
+            self.source.server,
+            task.source.database,
+        )
+        afresh = start_type is (StartType.RELOAD_TARGET if loads else StartType.START_REPLICATION)
+        if not afresh:
+            self._refuse_foreign_checkpoint(header)
+        if start_type is StartType.RESUME_PROCESSING and not stored:
+            raise ActionNeeded(f"task {task.name} has no checkpoint", hint="leave out --start-type")
+        self._decide(Update().header(header).position(None) if afresh else Update().header(header))
+        return afresh
+
+    def _refuse_foreign_checkpoint(self, header: Header) -> None:
+        stored, task = self._ledger.header, self.task
+        hint = (
+            _AFRESH
+            if task.migration_type.loads
+            else "use --start-type start-replication, or a new task name"
+        )
+        try:
+            local = read_checkpoint(task.state_directory).header
+        except Unreadable:
+            if not stored:
+                raise
+            local = None
+        if local and (not stored or stored.id != local.id):
+            raise ActionNeeded(
+                f"the checkpoint in {task.state_directory} was made for another target,"
+                f" or {task.target.identity} has been wiped since",
+                hint=hint,
+            )
+        if stored and (stored.server, stored.database) != (header.server, header.database):
+            raise ActionNeeded(
+                f"the checkpoint of task {task.name} was made for another source: {stored.source},"
+                f" server {stored.server}, not {header.source}, server {header.server}",
+                hint=hint,
+            )
+        if stored and stored.migration_type != header.migration_type:
+            raise ActionNeeded(f"task {task.name} began as {stored.migration_type}", hint=hint)
+
+    async def _settle_tables(self, selected: list[TableName], reloads: set[TableName]) -> None:
+        update, present = Update(), set(selected)
+        for name, table in self._ledger.tables.items():
+            is_unfinished = len(self._ledger.finished_segments(table)) < len(table.segments)
+            # A table that is merely gone stays, so that its DROP in the log is reported.
+            if name not in present and (
+                name in reloads or not table.position or not self.source.selects(name)
+            ):
+                update.without_table(table)
+            elif name in reloads or (table.phase is Phase.SUSPENDED and not table.position):
+                self.context.reset(table, update, asked=True)
+            elif table.phase is Phase.LOADING and table.pinned and is_unfinished:
+                self.context.reset(table, update)
+        self._decide(update)
+
+        self._current: dict[TableName, TableSchema] = {}
+        for name in selected:
+            known = self._ledger.tables.get(name)
+            if known is None or known.phase is Phase.WAITING:
+                try:
+                    self._current[name] = await self.source.describe(name)
+                except TableError as error:
+                    message = f"{name} will be suspended: {error.message}"
+                    self.report.findings.append(Finding(message, error.hint, fatal=False))
+                if known is None:
+                    schema = self._current.get(name) or TableSchema(name, ())
+                    self._decide(Update().tables([TableState(schema)]))
+
+        waiting = [t.name for t in self._ledger.tables.values() if t.phase is Phase.WAITING]
+        update = Update()
+        for group in self.context.groups(waiting) if self.task.migration_type.loads else ():
+            for table in map(self._ledger.tables.__getitem__, group):
+                if table.phase is not Phase.WAITING:
+                    self.context.reset(table, update)
+        self._decide(update)
+
+    async def _check_tables(self) -> None:
+        tables, kept = [], []
+        destinations: dict[str, TableName] = {}
+        for name, table in self._ledger.tables.items():
+            schema = self._current.get(name, table.schema)
+            destination = self.target.destination(name)
+            if (other := destinations.setdefault(destination, name)) != name:
+                message = f"{other} and {name} would both be written to {destination}"
+                self.report.findings.append(Finding(message, "exclude one, or unset TargetSchema"))
+            if table.phase is Phase.SUSPENDED:
+                self.report.findings.append(
+                    Finding(f"{name} is suspended: {table.error}", fatal=False)
+                )
+            elif table.phase is not Phase.WAITING:
+                tables.append(schema)
+                kept += [schema] * (table.phase is not Phase.LOADED)
+                self.report.plan.append(f"{name}: resume ({table.phase}) into {destination}")
+            elif name in self._current:
+                tables.append(schema)
+                if await self._plan_table(table, schema) is not Preparation.CREATE:
+                    kept.append(schema)
+        self.report.findings += await self.target.check(tables, kept)
+
+    async def _plan_table(self, table: TableState, schema: TableSchema) -> Preparation:
+        findings, preparation = self.report.findings, Preparation.KEEP
+        try:
+            existing = await self.target.inspect(schema)
+            preparation, _ = choose_preparation(self.context, table, schema, existing)
+            if self.task.migration_type.loads:
+                await self.source.check_rule(schema)
+        except (TableError, ConfigError) as error:
+            findings.append(Finding(error.message, error.hint))
+        steps = [f"{_ACTIONS[preparation]} {self.target.destination(table.name)}"]
+        steps += ["load it"] * self.task.migration_type.loads
+        if self.task.migration_type.streams:
+            key = (
+                f"by ({', '.join(schema.key)})" if schema.key else "by whole row, as it has no key"
+            )
+            steps.append(f"apply changes {key}")
+            if self.task.tailrace.unlogged_cascades is UnloggedCascades.SUSPEND:
+                findings += [
+                    Finding(
+                        f"{table.name} will be suspended if a change to {cascade.parent} cascades"
+                        f" through {cascade.name}, since MySQL doesn't log the rows",
+                        "set Tailrace.UnloggedCascades=ignore to accept stale rows instead",
+                        fatal=False,
+                    )
+                    for cascade in self.context.subscription(schema).fatal
+                ]
+        self.report.plan.append(f"{table.name}: {', then '.join(steps)}")
+        return preparation

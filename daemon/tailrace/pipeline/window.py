@@ -1,0 +1,165 @@
+"""One window: whole transactions of one lane, committed on the target with their position."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import structlog
+
+from tailrace.mapping.values import ValueMapper
+from tailrace.model.changes import Changes, Op, merge
+from tailrace.model.errors import BadValue, TableError
+from tailrace.model.position import Position
+from tailrace.model.progress import Phase, TableState
+from tailrace.model.schema import TableName
+from tailrace.pipeline.context import MOST_RESTARTS, Context
+from tailrace.pipeline.lane import Lane, Stretch
+from tailrace.pipeline.ledger import Counts, Update
+from tailrace.pipeline.sorter import Sorter
+
+log = structlog.get_logger()
+
+# Below this, handing work to a thread costs more than it frees.
+_THREAD_BYTES = 256 << 10
+
+
+class _Unreplayable(TableError):
+    """Something in the log that a load taken after it would not have to replay."""
+
+
+@dataclass(frozen=True)
+class _Stop:
+    error: TableError
+    ordinal: int  # The table takes the changes before this.
+    reloads: bool
+
+
+class Window:
+    def __init__(
+        self, context: Context, sorter: Sorter, lane: Lane, stretches: list[Stretch]
+    ) -> None:
+        self._context = context
+        self._sorter = sorter
+        self._lane = lane
+        self._stretches = stretches
+        self._tables = context.ledger.tables
+        self._values = ValueMapper(context.target.traits, context.task.tailrace)
+        self._stops: dict[TableName, _Stop] = {}
+        self._counts: dict[TableName, Counts] = {}
+        assert stretches[-1].label.end
+        self._end: Position = stretches[-1].label.end
+
+    async def apply(self) -> list[TableName]:
+        """Tables that fail are left out and the window is tried again. Returns those to reload."""
+        for stretch in self._stretches:
+            for fault in stretch.label.faults:
+                if fault.ordinal >= self._lane.floors.get(fault.table, fault.ordinal + 1):
+                    self._stop(
+                        _Unreplayable(
+                            fault.table, fault.message, hint=fault.hint, ordinal=fault.ordinal
+                        )
+                    )
+        while True:
+            self._counts = {}
+            live = {
+                name: self._tables[name] for name in self._lane.floors if self._takes_changes(name)
+            }
+            try:
+                await self._context.target.apply(
+                    live, self._parts(), lambda: self._progress().records()
+                )
+                break
+            except TableError as error:
+                if not self._stop(error):
+                    raise
+        self._context.accept(self._progress())
+        for name, stop in self._stops.items():
+            self._lane.floors.pop(name, None)
+            self._sorter.main.floors.pop(name, None)
+            if stop.reloads:
+                log.warning("load starts over", table=str(name), reason=stop.error.message)
+        return [name for name in self._stops if self._tables[name].phase is Phase.WAITING]
+
+    def _start(self, name: TableName) -> int:
+        applied = self._context.applied(self._tables[name])
+        return applied.ordinal if applied else 0
+
+    def _takes_changes(self, name: TableName) -> bool:
+        return name not in self._stops or self._stops[name].ordinal > self._start(name)
+
+    def _stop(self, error: TableError) -> bool:
+        """Stop the table and its group. False if it was already stopped that early."""
+        table = self._tables[error.table]
+        in_replay = table.high is not None and (error.ordinal or 0) < table.high.ordinal
+        reloads = isinstance(error, _Unreplayable) and in_replay and table.restarts < MOST_RESTARTS
+        ordinal = self._start(table.name) if reloads or error.ordinal is None else error.ordinal
+        if table.name in self._stops and self._stops[table.name].ordinal <= ordinal:
+            return False
+        if not reloads:
+            self._context.suspended(table, error, None)  # Raises if the task is to stop instead.
+        self._stops.update(
+            dict.fromkeys(self._context.group(table.name), _Stop(error, ordinal, reloads))
+        )
+        return True
+
+    async def _parts(self) -> AsyncIterator[list[Changes]]:
+        """The outgoing buffer: as much of the window as may be in memory at once."""
+        batches: list[Changes] = []
+        size = 0
+        for stretch in self._stretches:
+            batches += self._lane.wanted(await self._sorter.read(stretch))
+            size += stretch.label.nbytes
+            if size > self._sorter.window_bytes or stretch is self._stretches[-1]:
+                large = size > _THREAD_BYTES
+                if (
+                    part := await asyncio.to_thread(self._map, batches)
+                    if large
+                    else self._map(batches)
+                ):
+                    yield part
+                batches, size = [], 0
+
+    def _map(self, batches: list[Changes]) -> list[Changes]:
+        stops = self._stops
+        taken = (b.before(stops[b.table].ordinal) if b.table in stops else b for b in batches)
+        return [self._map_batch(self._tables[batch.table], batch) for batch in merge(taken)]
+
+    def _map_batch(self, table: TableState, batch: Changes) -> Changes:
+        first = int(batch.ordinals[0])
+        if batch.cascade and table.high and first < table.high.ordinal:
+            message = f"the foreign key {batch.cascade} cascaded during the table's load"
+            raise _Unreplayable(table.name, message, ordinal=first)
+        try:
+            rows, nulled = self._values.map(table.schema, batch.rows)
+        except BadValue as bad:
+            ordinal = int(batch.ordinals[bad.row])
+            message = f"at {self._end.moved_to(ordinal)}, {bad}"
+            raise TableError(table.name, message, hint=bad.hint, ordinal=ordinal) from None
+        if not batch.cascade:
+            ops = np.bincount(batch.ops, minlength=len(Op)).tolist()
+            zero_dates = sum(int((lost & (batch.ops <= Op.AFTER)).sum()) for lost in nulled)
+            counts = Counts(0, ops[Op.INSERT], ops[Op.AFTER], ops[Op.DELETE], zero_dates)
+            self._counts[table.name] = self._counts.get(table.name, Counts()) + counts
+        return replace(batch, rows=rows)
+
+    def _progress(self) -> Update:
+        context, update = self._context, Update()
+        if self._lane is self._sorter.main:
+            update.position(self._end)
+        else:
+            tables = map(self._tables.__getitem__, self._lane.floors)
+            update.tables(
+                replace(t, position=max(t.position or self._end, self._end)) for t in tables
+            )
+        for name, counts in self._counts.items():
+            update.changes(name, context.ledger.changes(name) + counts)
+        for name, stop in self._stops.items():
+            table = self._tables[name]
+            if stop.reloads:
+                context.reset(replace(table, restarts=table.restarts + 1), update)
+            else:
+                update.tables(
+                    [context.suspended(table, stop.error, self._end.moved_to(stop.ordinal))]
+                )
+        return update

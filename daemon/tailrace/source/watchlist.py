@@ -1,0 +1,71 @@
+"""Which tables in the log matter to which subscribers, and the faults that events cause them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from tailrace.model.changes import Fault
+from tailrace.model.schema import Cascade, TableName, TableSchema
+from tailrace.model.source import Subscription
+from tailrace.source.statements import Effect
+
+
+@dataclass
+class Watch:
+    """Who cares about one table in the log."""
+
+    schema: TableSchema | None = None  # If it is captured itself.
+    # The tables that its changes cascade to, and whether that cascade can be followed.
+    children: list[tuple[TableSchema, Cascade, bool]] = field(default_factory=list)
+
+    @property
+    def dependants(self) -> list[TableName]:
+        schemas = [self.schema, *(child for child, _, _ in self.children)]
+        return list(dict.fromkeys(schema.name for schema in schemas if schema))
+
+
+class Watchlist:
+    def __init__(self, subscriptions: Iterable[Subscription], fold: Callable[[str], str]) -> None:
+        """`fold` gives names that the source takes for the same the same spelling."""
+        self._fold = fold
+        self._watches: dict[TableName, Watch] = {}
+        for subscription in subscriptions:
+            schema = subscription.schema
+            self._watches.setdefault(self._key(schema.name), Watch()).schema = schema
+            for cascade in subscription.followed + subscription.fatal:
+                watch = self._watches.setdefault(self._key(cascade.parent), Watch())
+                watch.children.append((schema, cascade, cascade in subscription.followed))
+
+    def _key(self, name: TableName) -> TableName:
+        return TableName(self._fold(name.schema), self._fold(name.table))
+
+    def watch(self, name: TableName) -> Watch | None:
+        return self._watches.get(self._key(name))
+
+    def faults(
+        self, tables: Iterable[TableName] | None, ordinal: int, cause: str, hint: str = ""
+    ) -> list[Fault]:
+        """For everyone who depends on these tables, or with None on any table."""
+        found: dict[TableName, Fault] = {}
+        for name in self._watches if tables is None else tables:
+            for dependant in watch.dependants if (watch := self.watch(name)) else ():
+                own = tables is None or self._key(dependant) == self._key(name)
+                message = cause if own else f"{cause}, for {name}, which cascades to this table"
+                if own or dependant not in found:
+                    found[dependant] = Fault(dependant, ordinal, message, hint)
+        return list(found.values())
+
+    def statement_faults(
+        self, effect: Effect, ordinal: int, where: str, has_code: bool
+    ) -> list[Fault]:
+        """`has_code` is whether triggers, functions or views may exist on the source."""
+        cause = f"the binlog has {effect.what} at {where}"
+        if effect.unknown or (effect.writes_rows and has_code):
+            cause += ", which may have changed any table through a trigger, function or view"
+            return self.faults(None, ordinal, cause, "keep binlog_format=ROW in every session")
+        if effect.writes_rows:
+            return self.faults(
+                effect.tables, ordinal, cause, "keep binlog_format=ROW in every session"
+            )
+        schemas = set(map(self._fold, effect.schemas))
+        dropped = [name for name in self._watches if name.schema in schemas] if schemas else []
+        return self.faults(effect.tables + dropped, ordinal, f"{cause}, and DDL is not replicated")
