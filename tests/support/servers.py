@@ -8,167 +8,31 @@ import os
 import pwd
 import shutil
 import signal
-import socket
-import subprocess
 import sys
-import tempfile
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 import boto3
 import botocore.config
 import botocore.exceptions
-import psutil
 import psycopg
 import pymysql
 
+from tests.support.accounts import (
+    ADMIN_PASSWORD,
+    HOST,
+    KMS_KEY_ID,
+    REGION,
+    S3_ACCESS_KEY,
+    S3_SECRET_KEY,
+    SOURCE_GRANTS,
+    SOURCE_PASSWORD,
+    SOURCE_USER,
+    TARGET_PASSWORD,
+    TARGET_USER,
+    aws_environment,
+    isolate_aws,
+)
 from tests.support.binaries import cached, programs
-from tests.support.waiting import wait_until
-
-HOST = "127.0.0.1"
-ADMIN_PASSWORD = "admin-pw-3f9c1e"
-# Distinctive, so that a test can search logs and state files for them.
-SOURCE_USER, SOURCE_PASSWORD = "tailrace", "source-pw-7d41b9"
-TARGET_USER, TARGET_PASSWORD = "loader", "target-pw-c2e85a"
-S3_ACCESS_KEY, S3_SECRET_KEY = "tailrace-test", "s3-secret-91b6f0"
-SECRETS = (SOURCE_PASSWORD, TARGET_PASSWORD, S3_SECRET_KEY)
-KMS_KEY_ID = "tailrace-test-key"
-REGION = "us-east-1"
-
-SOURCE_GRANTS = "SELECT, PROCESS, RELOAD, LOCK TABLES, REPLICATION CLIENT, REPLICATION SLAVE"
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind((HOST, 0))
-        return probe.getsockname()[1]
-
-
-def aws_environment(endpoint=f"http://{HOST}:9"):
-    """Variables that keep every AWS client on loopback, away from the user's own account."""
-    return {
-        "AWS_ENDPOINT_URL": endpoint,
-        "AWS_ACCESS_KEY_ID": S3_ACCESS_KEY,
-        "AWS_SECRET_ACCESS_KEY": S3_SECRET_KEY,
-        "AWS_REGION": REGION,
-        "AWS_DEFAULT_REGION": REGION,
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "AWS_CONFIG_FILE": os.devnull,
-        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-    }
-
-
-def isolate_aws():
-    """Replace this process's AWS settings, and so those of its children."""
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        del os.environ[name]
-    os.environ.update(aws_environment())
-
-
-def run_setup(command, **arguments):
-    done = subprocess.run(command, capture_output=True, text=True, **arguments)
-    if done.returncode:
-        raise RuntimeError(f"{command[0]} failed:\n{done.stdout}{done.stderr}")
-
-
-class Server:
-    """A server process. `with` starts it, then ends it and removes its data.
-
-    Data in a `folder` of the caller's is kept, and used again by the next server there.
-    """
-
-    stop_signal = signal.SIGTERM
-    discard_signal = signal.SIGKILL
-    host = HOST
-
-    def __init__(self, folder=None):
-        self.keeps_data = folder is not None
-        self.folder = Path(folder or tempfile.mkdtemp(prefix="tailrace-")).resolve()
-        self.folder.mkdir(parents=True, exist_ok=True)
-        self.data = self.folder / "data"
-        self.log = self.folder / "server.log"
-        self.port = free_port()
-        self.process = None
-        self.process_arguments = {}
-
-    def __enter__(self):
-        try:
-            return self.start()
-        except BaseException:
-            self.close()
-            raise
-
-    def __exit__(self, *_):
-        self.close()
-
-    @property
-    def pid(self):
-        return self.process.pid
-
-    def start(self):
-        if not self.data.exists():
-            self.initialize()
-        with self.log.open("ab") as log:
-            # In its own session, so that Ctrl-C reaches only the owner, who then cleans up.
-            self.process = subprocess.Popen(
-                self.command(),
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                cwd=self.folder,
-                start_new_session=True,
-                **self.process_arguments,
-            )
-        wait_until(self._is_ready, 120, f"{type(self).__name__} to start")
-        return self
-
-    def _is_ready(self):
-        if self.process.poll() is not None:
-            tail = self.log.read_text(errors="replace")[-3000:]
-            raise RuntimeError(f"{type(self).__name__} ended while starting:\n{tail}")
-        try:
-            self.ping()
-        except (
-            pymysql.OperationalError,
-            psycopg.OperationalError,
-            botocore.exceptions.ClientError,
-            botocore.exceptions.BotoCoreError,
-        ):
-            return False
-        return True
-
-    def stop(self, how=None):
-        if self.process:
-            self.process.send_signal(how or self.stop_signal)
-            self.process.wait(300)
-            self.process = None
-
-    def crash(self):
-        self.stop(self.discard_signal)
-
-    def restart(self):
-        """Stop cleanly, then start on the same port."""
-        self.stop()
-        self.start()
-
-    def close(self):
-        if self.keeps_data:
-            self.stop()
-        else:
-            self.crash()
-            shutil.rmtree(self.folder)
-
-    def cpu_seconds(self):
-        """CPU used so far, by the server and by its children, living or not."""
-        server = psutil.Process(self.pid)
-        total = sum(server.cpu_times()[:4])
-        for child in server.children():
-            try:
-                total += sum(child.cpu_times()[:2])
-            except psutil.NoSuchProcess:
-                return self.cpu_seconds()
-        return total
+from tests.support.process import Server, exit_on_sigterm, run_setup, running
 
 
 class MySQL(Server):
@@ -179,6 +43,7 @@ class MySQL(Server):
     """
 
     kind = "mysql"
+    not_ready_errors = pymysql.OperationalError
 
     def __init__(self, folder=None, *, gtid=False, durable=False, **options):
         super().__init__(folder)
@@ -255,14 +120,15 @@ class MySQL(Server):
             password=ADMIN_PASSWORD,
             database=database,
             charset="utf8mb4",
+            ssl_disabled=True,
             **defaults | arguments,
         )
 
     def ping(self):
         self.connect().close()
 
-    def sql(self, statement, parameters=None):
-        with self.connect() as connection, connection.cursor() as cursor:
+    def sql(self, statement, parameters=None, database=None):
+        with self.connect(database) as connection, connection.cursor() as cursor:
             cursor.execute(statement, parameters)
             return list(cursor.fetchall())
 
@@ -301,6 +167,7 @@ class PostgreSQL(Server):
     """PostgreSQL 17 with password logins. Keywords are server settings."""
 
     kind = "postgres"
+    not_ready_errors = psycopg.OperationalError
     stop_signal = signal.SIGINT
     # Unlike SIGKILL, this ends the backends and frees the shared memory.
     discard_signal = signal.SIGQUIT
@@ -384,6 +251,7 @@ class MinIO(Server):
     """S3, with one static KMS key so that SSE-S3 and SSE-KMS work."""
 
     kind = "minio"
+    not_ready_errors = botocore.exceptions.ClientError, botocore.exceptions.BotoCoreError
 
     def __init__(self, folder=None):
         super().__init__(folder)
@@ -417,22 +285,6 @@ class MinIO(Server):
 
     def ping(self):
         self.client.list_buckets()
-
-
-@contextmanager
-def running(*servers):
-    """Start the servers side by side, and close them all at the end."""
-    with ExitStack() as stack:
-        for server in servers:
-            stack.callback(server.close)
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(lambda server: server.start(), servers))
-        yield servers
-
-
-def exit_on_sigterm():
-    """Let `with` blocks clean up when a script is terminated."""
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
 
 def main():
