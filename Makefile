@@ -1,0 +1,47 @@
+PYTHON ?= python3
+VENV ?= .venv
+PYTEST_ARGS ?= -n auto --maxprocesses 4
+BENCH_ARGS ?=
+
+BIN := $(VENV)/bin
+PINS := tests/requirements
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
+COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header \
+	--no-annotate pyproject.toml $(PINS)/demo.in
+
+.PHONY: test lint demo bench pins clean
+
+test: lint
+	$(BIN)/python -m tailrace.wire.warm
+	$(BIN)/pytest $(PYTEST_ARGS)
+
+lint: $(VENV)/test.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+demo: $(VENV)/demo.installed
+	$(BIN)/python -m tests.demo
+
+bench: $(VENV)/bench.installed
+	$(BIN)/python -m tests.bench $(BENCH_ARGS)
+
+# Run this after changing a .in file or pyproject.toml. Versions already pinned are kept.
+pins: $(BIN)/uv
+	$(COMPILE) -o $(PINS)/demo.txt
+	$(COMPILE) $(PINS)/test.in -c $(PINS)/demo.txt -o $(PINS)/test.txt
+	$(COMPILE) $(PINS)/bench.in -c $(PINS)/demo.txt -o $(PINS)/bench.txt
+
+clean:
+	rm -rf $(VENV) .mypy_cache .pytest_cache .ruff_cache
+
+# uv installs the pins several times faster than pip.
+$(BIN)/uv: $(PINS)/installer.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check -r $<
+	touch $@
+
+$(VENV)/%.installed: $(PINS)/%.txt pyproject.toml $(BIN)/uv
+	$(INSTALL) -r $<
+	$(INSTALL) --no-deps --no-build-isolation --editable .
+	touch $@

@@ -1,0 +1,39 @@
+"""A checksum over all of a table's values that MySQL, PostgreSQL and DuckDB each compute alike."""
+
+from tests.support.values import DATES
+
+MICROSECONDS = {
+    "mysql": "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', {})",
+    "postgres": "(EXTRACT(EPOCH FROM {}) * 1000000)::bigint",
+    "duckdb": "epoch_us({})",
+}
+WHOLE_NUMBER = {"mysql": "CAST({} AS SIGNED)", "postgres": "({})::bigint", "duckdb": "({})::bigint"}
+TEXT = {"mysql": "CAST({} AS CHAR)", "postgres": "({})::text", "duckdb": "({})::text"}
+HASH = {
+    "mysql": "CAST(CONV(LEFT(MD5({}), 15), 16, 10) AS SIGNED)",
+    "postgres": "('x' || LEFT(MD5({}), 15))::bit(60)::bigint",
+    "duckdb": "('0x' || LEFT(MD5({}), 15))::bigint",
+}
+
+
+def _field(column, dialect):
+    value = column.name
+    if column.type in DATES:
+        value = MICROSECONDS[dialect].format(value)
+    elif column.type == "decimal":
+        value = WHOLE_NUMBER[dialect].format(f"{value} * {10**column.scale}")
+    elif column.type == "double":
+        # Keeps every bit of a value from 1 to 1024, which is where the seeded ones lie.
+        value = WHOLE_NUMBER[dialect].format(f"{value} * {2**52}")
+    return f"COALESCE({TEXT[dialect].format(value)}, '<null>')"
+
+
+def checksum_sql(table, dialect, relation):
+    """A query for the row count and the sum of the rows' hashes."""
+    fields = ", ".join(_field(column, dialect) for column in table.columns)
+    row_hash = HASH[dialect].format(f"CONCAT_WS('|', {fields})")
+    return f"SELECT COUNT(*), SUM({row_hash}) FROM {relation}"
+
+
+def source_checksum(source, table):
+    return source.sql(checksum_sql(source.describe(table), "mysql", table))[0]
