@@ -155,7 +155,7 @@ class ErrorBehavior(Document):
     recoverable_error_count: int = Field(default=-1, ge=-1)
     recoverable_error_interval: float = Field(default=5, ge=0)  # seconds
     recoverable_error_throttling: bool = True
-    recoverable_error_throttling_max: float = Field(default=1800, ge=0)  # seconds
+    recoverable_error_throttling_max: float = Field(default=60, ge=0)  # seconds
 
 
 class ValidationSettings(Document):

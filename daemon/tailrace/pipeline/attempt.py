@@ -51,7 +51,7 @@ class Attempt:
             context, stop_at = await self._start(task, source, target)
             self.context = context
             await self._write_checkpoint(context)
-            log.info("task started", position=str(context.ledger.position or ""))
+            log.info("connected", position=str(context.ledger.position or ""))
             on_started()
             keeping = asyncio.create_task(self._keep_checkpoint(context))
             try:

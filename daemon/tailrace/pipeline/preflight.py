@@ -9,7 +9,7 @@ from tailrace.config.settings import UnloggedCascades
 from tailrace.config.task import Task
 from tailrace.connect.secrets import resolve
 from tailrace.model.errors import ActionNeeded, ConfigError, TableError, TailraceError
-from tailrace.model.progress import Phase, Records, StartType, TableState
+from tailrace.model.progress import Claim, Phase, Records, StartType, TableState
 from tailrace.model.schema import TableName, TableSchema
 from tailrace.model.source import Source
 from tailrace.model.status import Finding, Report
@@ -203,11 +203,13 @@ class Stocktaking:
                 )
             elif table.phase is not Phase.WAITING:
                 tables.append(schema)
-                kept += [schema] * (table.phase is not Phase.LOADED)
+                is_unbuilt = table.claim is Claim.TABLE and table.phase is not Phase.STREAMING
+                kept += [] if is_unbuilt or table.phase is Phase.LOADED else [schema]
                 self.report.plan.append(f"{name}: resume ({table.phase}) into {destination}")
             elif name in self._current:
                 tables.append(schema)
-                if await self._plan_table(table, schema) is not Preparation.CREATE:
+                preparation = await self._plan_table(table, schema)
+                if preparation is not Preparation.CREATE and table.claim is not Claim.TABLE:
                     kept.append(schema)
         self.report.findings += await self.target.check(tables, kept)
 

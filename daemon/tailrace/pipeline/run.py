@@ -19,6 +19,7 @@ log = structlog.get_logger()
 
 _FIRST_PAUSE = 0.2  # One lost connection is routine.
 _HEALTHY_SECONDS = 60
+_RETRIES_OF_A_JOB = 5  # Somebody is waiting for a run that has an end.
 
 
 class TaskRun:
@@ -77,6 +78,9 @@ class TaskRun:
 
     async def _run_attempts(self) -> None:
         policy, failures = self._task.settings.error_behavior, 0
+        limit = policy.recoverable_error_count
+        if limit < 0 and (self._until_caught_up or not self._task.migration_type.streams):
+            limit = _RETRIES_OF_A_JOB
         while not self._stopped:
             began = time.monotonic()
             self._interrupted.clear()
@@ -90,7 +94,7 @@ class TaskRun:
                 was_healthy = self._trouble is None and time.monotonic() - began > _HEALTHY_SECONDS
                 failures = 1 if was_healthy or self._has_progressed() else failures + 1
                 # A task that can't start at all is for its caller to try again.
-                if not self._last or 0 <= policy.recoverable_error_count < failures:
+                if not self._last or 0 <= limit < failures:
                     raise
                 pause = policy.recoverable_error_interval
                 if policy.recoverable_error_throttling:

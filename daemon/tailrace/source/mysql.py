@@ -47,7 +47,6 @@ class MySqlSource:
     async def _connect(self, session: str) -> MySql:
         connection = await MySql.connect(self._task.source)
         try:
-            await connection.query(session)
             # A name that moves to another server in mid-run must not mix two servers' data.
             server = await connection.value(
                 "SELECT @@server_id" if connection.is_mariadb else "SELECT @@server_uuid"
@@ -55,6 +54,7 @@ class MySqlSource:
             self.server = self.server or str(server)
             if str(server) != self.server:
                 raise TransientError(f"{self._task.source.identity} now leads to another server")
+            await connection.query(session)
         except BaseException:
             connection.abort()
             raise

@@ -48,7 +48,8 @@ class Splitter:
             " ORDER BY partition_ordinal_position, subpartition_ordinal_position",
             *self._table.name,
         )
-        partitions = [_Partition(*row) for row in rows] or [_Partition("", "", 0, 0)]
+        partitions = [_Partition(p, s, int(n), int(size)) for p, s, n, size in rows]
+        partitions = partitions or [_Partition("", "", 0, 0)]
         estimate = sum(partition.rows for partition in partitions)
         if rule is None:
             row_size = max(1, *(partition.row_size for partition in partitions))
