@@ -46,7 +46,10 @@ class Service:
 
     async def run(self) -> None:
         """Raises what ended the task, after noting it in the status file."""
-        await asyncio.start_unix_server(self._answer, sock=self._listener, limit=_MAX_REQUEST_BYTES)
+        # uvloop closes a server that nothing refers to.
+        self._server = await asyncio.start_unix_server(
+            self._answer, sock=self._listener, limit=_MAX_REQUEST_BYTES
+        )
         chores = [asyncio.create_task(job) for job in (systemd.watchdog(), self._keep_saving())]
         failure = None
         try:
