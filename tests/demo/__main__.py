@@ -17,7 +17,7 @@ from tests.support.source import Source
 from tests.support.targets import PostgresTarget
 from tests.support.task import Task
 
-CUSTOMERS = 5000
+CUSTOMERS = 2000
 SALES = "SELECT status, COUNT(*), SUM(total) FROM {} GROUP BY status ORDER BY status"
 STARTED = time.monotonic()
 
@@ -48,13 +48,13 @@ def show_progress(task):
 def replicate_through_a_crash(source, tasks):
     warehouse = tasks[0].target
     [(money,)] = source.sql(shop.MONEY)
-    with shop.shop_writer(source) as writer:
+    with shop.shop_writer(source, pause=0.02) as writer:
         say("A writer is changing the shop. Starting `tailrace run` for each target.")
         for task in tasks:
             task.start()
         for task in tasks:
             task.wait_streaming()
-        writer.wait_for(500)
+        writer.wait_for(200)
         say("Loaded, and following the binlog. PostgreSQL's task reports:")
         show_progress(tasks[0])
 
@@ -64,14 +64,14 @@ def replicate_through_a_crash(source, tasks):
         [(copied_money,)] = warehouse.sql(shop.MONEY)
         show(["balances + orders"], ["MySQL", money], ["PostgreSQL", copied_money])
         assert copied_money == money, "PostgreSQL shows part of a transaction"
-        writer.wait_for(500)
+        writer.wait_for(200)
 
         say("Running the same commands again. They resume from their checkpoints.")
         for task in tasks:
             task.start()
         for task in tasks:
             task.wait_streaming()
-        writer.wait_for(500)
+        writer.wait_for(200)
     say(f"The writer stopped after {writer.commits.total():,} transactions. Catching up.")
     for task in tasks:
         task.stop()

@@ -158,14 +158,19 @@ class Task:
 
     def wait_for_status(self, condition, timeout=60, what=None):
         """Return the first status of the running daemon that meets `condition(status)`."""
+        status = None
 
-        def status_if_met():
-            # A daemon that has only just been started may have no state to report yet.
-            done = self.command("status", "--json", expect=None)
-            status = json.loads(done.stdout) if done.returncode == 0 else None
-            return status and status["state"] == "running" and condition(status) and status
+        def met():
+            nonlocal status
+            status = self.status()
+            return status["state"] == "running" and condition(status)
 
-        return self.wait_until(status_if_met, timeout, what or condition, interval=0.2)
+        try:
+            self.wait_until(met, timeout, what or condition, interval=0.2)
+        except TimeoutError as error:
+            error.add_note(f"the last status was {status}")
+            raise
+        return status
 
     def wait_streaming(self, timeout=120):
         def streaming(status):

@@ -34,7 +34,7 @@ log = structlog.get_logger()
 
 _MIB = 1024 * 1024
 # Rows wait in memory until they fill a row group. The segments that run at once share this.
-_ROW_GROUP_BUDGET = 48 * _MIB
+_ROW_GROUP_BUDGET = 32 * _MIB
 _MOVES_PER_COMMIT = 1000
 
 
