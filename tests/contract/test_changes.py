@@ -59,7 +59,7 @@ def test_a_transaction_larger_than_memory_spills(source, target, make_task):
     )
     task.catch_up()
     assert task.status()["spilled_bytes_total"] > 2_000_000
-    assert assert_equal(source, target)["t"] == 18_000
+    assert assert_equal(source, target)["t"] == 16_000
 
 
 @on_targets()

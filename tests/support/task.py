@@ -5,9 +5,11 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from tests.support.accounts import SECRETS
+from tests.support.forked import Forked
 from tests.support.waiting import wait_until
 
 TAILRACE = [sys.executable, "-m", "tailrace"]
@@ -74,16 +76,22 @@ class Task:
         self.configure()
         return [*TAILRACE, verb, str(self.file), *arguments]
 
-    def command(self, verb, *arguments, expect=0, timeout=120):
+    def _fork(self, verb, arguments, stdout, stderr):
+        words = self.command_line(verb, *arguments)[len(TAILRACE) :]
+        return Forked(words, os.environ | self.environment, stdout, stderr)
+
+    def command(self, verb, *arguments, expect=0, timeout=60):
         """Run `tailrace VERB TASK ...` to its end. `expect=None` accepts any exit code."""
-        done = subprocess.run(
-            self.command_line(verb, *arguments),
-            env=os.environ | self.environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=timeout,
-        )
+        with tempfile.NamedTemporaryFile("r") as out, tempfile.NamedTemporaryFile("r") as err:
+            process = self._fork(verb, arguments, out.name, err.name)
+            try:
+                code = process.wait(timeout)
+            except subprocess.TimeoutExpired as error:
+                error.add_note(err.read()[-6000:])
+                raise
+            finally:
+                process.kill()
+            done = subprocess.CompletedProcess(arguments, code, out.read(), err.read())
         with self.log.open("a") as log:
             log.write(done.stderr)
         assert_no_secret(done.stdout.encode(), f"the output of {verb}")
@@ -101,14 +109,7 @@ class Task:
     def start(self, *arguments):
         """Start `tailrace run` in the background."""
         assert not self.running, "the daemon is already running"
-        with self.log.open("a") as log:
-            self.process = subprocess.Popen(
-                self.command_line("run", *arguments),
-                env=os.environ | self.environment,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
+        self.process = self._fork("run", arguments, self.log, self.log)
         return self
 
     @property

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import asyncmy
-from asyncmy import errors
+from asyncmy import cursors, errors
 
 from tailrace.config.endpoints import MySqlEndpoint
 from tailrace.connect import tls
@@ -35,6 +35,11 @@ class Refused(ActionNeeded):
     def __init__(self, server: str, code: int, reason: str) -> None:
         super().__init__(f"{server} says: {reason} (error {code})")
         self.code = code
+
+
+class _QuietCursor(cursors.Cursor):  # type: ignore[misc]
+    async def _show_warnings(self, _: object) -> None:
+        """asyncmy would fetch and log them, and they quote the user's values."""
 
 
 def quote(*names: str) -> str:
@@ -117,7 +122,7 @@ class MySql:
         """With arguments, `sql` marks them by %s and must hold no user's text itself."""
         with self.explained():
             async with asyncio.timeout(self._endpoint.execute_timeout):
-                cursor = self.driver.cursor()
+                cursor = self.driver.cursor(_QuietCursor)
                 await cursor.execute(sql, arguments or None)
                 rows = list(await cursor.fetchall())
                 await cursor.close()

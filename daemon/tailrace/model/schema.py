@@ -37,6 +37,16 @@ TEXT_KINDS = frozenset({Kind.TEXT, Kind.ENUM, Kind.SET, Kind.JSON})
 
 
 @dataclass(frozen=True)
+class Default:
+    """A constant, or else an expression. DEFAULT NULL is no default."""
+
+    # As the server prints the stored value, a TIMESTAMP in UTC. Bytes are in hexadecimal, and a
+    # BIT is a decimal number.
+    value: str | None = None
+    expression: str = ""  # In the source's SQL: "CURRENT_TIMESTAMP(6)", "(uuid())".
+
+
+@dataclass(frozen=True)
 class Column:
     name: str
     kind: Kind
@@ -51,6 +61,63 @@ class Column:
     collation: str = ""
     labels: tuple[str, ...] = ()
     generated: bool = False
+    expression: str = ""  # Of a generated column, in the source's SQL.
+    virtual: bool = False
+    default: Default | None = None
+    on_update: str = ""  # "CURRENT_TIMESTAMP(6)"
+    auto_increment: bool = False
+    invisible: bool = False
+    srid: int | None = None
+    comment: str = ""
+
+
+class IndexKind(StrEnum):
+    PRIMARY = "primary"
+    UNIQUE = "unique"
+    PLAIN = "plain"
+    FULLTEXT = "fulltext"
+    SPATIAL = "spatial"
+
+
+@dataclass(frozen=True)
+class IndexPart:
+    column: str = ""
+    prefix: int = 0  # How many characters or bytes are indexed, if not all.
+    descending: bool = False
+    expression: str = ""  # In place of a column, in the source's SQL.
+
+
+@dataclass(frozen=True)
+class Index:
+    name: str
+    kind: IndexKind
+    parts: tuple[IndexPart, ...]
+    options: str = ""  # In the source's SQL: a comment, a parser, INVISIBLE.
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    expression: str  # In the source's SQL.
+    enforced: bool = True
+
+
+@dataclass(frozen=True)
+class Partition:
+    name: str
+    # In the source's SQL, one for each partitioning column: RANGE has one tuple, its exclusive
+    # upper bound, in which MAXVALUE may stand. LIST has a tuple for each member.
+    values: tuple[tuple[str, ...], ...] = ()
+    subpartitions: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Partitioning:
+    method: str  # "RANGE", "RANGE COLUMNS", "LIST", "LIST COLUMNS", "HASH", "LINEAR KEY", ...
+    expression: str  # In the source's SQL. For COLUMNS and KEY, a list of names.
+    partitions: tuple[Partition, ...]
+    submethod: str = ""
+    subexpression: str = ""
 
 
 class Action(StrEnum):
@@ -59,6 +126,16 @@ class Action(StrEnum):
     NONE = "none"
     CASCADE = "cascade"
     SET_NULL = "set null"
+
+
+@dataclass(frozen=True)
+class ForeignKey:
+    name: str
+    columns: tuple[str, ...]
+    parent: TableName
+    parent_columns: tuple[str, ...]
+    on_delete: Action
+    on_update: Action
 
 
 @dataclass(frozen=True)
@@ -97,6 +174,13 @@ class TableSchema:
     definition: str = ""
     # Whether the table's engine gives consistent snapshots.
     transactional: bool = True
+    indexes: tuple[Index, ...] = ()
+    foreign_keys: tuple[ForeignKey, ...] = ()
+    checks: tuple[Check, ...] = ()
+    partitioning: Partitioning | None = None
+    charset: str = ""  # What a new text column gets.
+    collation: str = ""
+    comment: str = ""
 
     @property
     def column_names(self) -> list[str]:
