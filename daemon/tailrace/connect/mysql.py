@@ -37,7 +37,7 @@ class Refused(ActionNeeded):
         self.code = code
 
 
-class _QuietCursor(cursors.Cursor):  # type: ignore[misc]
+class _QuietCursor(cursors.Cursor):
     async def _show_warnings(self, _: object) -> None:
         """asyncmy would fetch and log them, and they quote the user's values."""
 

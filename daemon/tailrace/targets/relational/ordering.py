@@ -40,7 +40,7 @@ def in_order(
     # Deletes gather until a change to a table that they might reach has to follow them.
     deletes: list[Changes] = []
     for moment, event, reached in sorted(events, key=lambda item: item[0]):
-        earlier = [part for table in reached if (part := _take_until(pending, table, moment))]
+        earlier = [taken for table in reached if (taken := _take_until(pending, table, moment))]
         is_delete = event.ops[0] == Op.DELETE
         if earlier or not is_delete:
             yield from merge(deletes) + earlier
