@@ -1,5 +1,6 @@
 import pytest
 
+from tailrace.config.filters import Filter
 from tailrace.mapping.selection import Selection
 from tests.config.tasks import load, refusal
 
@@ -16,6 +17,12 @@ def split(table="orders", **parallel_load):
         "parallel-load": parallel_load,
         "lob-settings": {"mode": "limited", "bulk-max-size": 16},
     }
+
+
+def filtered(*conditions, action="include"):
+    conditions = [{"filter-operator": operator} | keys for operator, keys in conditions]
+    only = {"filter-type": "source", "column-name": " id ", "filter-conditions": conditions}
+    return select("a", "b", action, filters=[only])
 
 
 def selection(*rules, ignore_case=False):
@@ -85,7 +92,13 @@ def test_order_and_segments_follow_the_servers_case():
     [
         ({"rule-type": "transformation"}, "rules[1]: transformation rules are not supported"),
         ({"rule-type": "selektion"}, "rule-type should be"),
-        (select("a", "b", filters=[{"filter-type": "source"}]), "rules[1].filters: not supported"),
+        (filtered(("eq", {"value": 1})), "filters are not supported"),
+        (filtered(("eq", {"value": 1}), action="exclude"), "an exclude rule takes no filters"),
+        (filtered(), "filters[0].filter-conditions"),
+        (filtered(("like", {"value": 1})), "filter-operator: should be 'eq'"),
+        (filtered(("between", {"start-value": 1})), "between needs end-value"),
+        (filtered(("null", {"value": 1})), "null takes no value"),
+        (filtered(("null", {}), ("noteq", {"value": 1})), "noteq must be the only condition"),
         (select("a", "b", **{"load-ordr": 1}), "did you mean load-order?"),
         (select("a", "b", **{"rule-id": 1}), "rule-id 1 is used twice"),
         (select("a", ""), "object-locator.table-name: missing"),
@@ -102,3 +115,20 @@ def test_order_and_segments_follow_the_servers_case():
 )
 def test_bad_rule_says_why(rule, says):
     assert says in refusal(selection, select("shop", "%", **{"rule-id": "1"}), rule)
+
+
+def test_filter_operands_are_text():
+    rule = filtered(
+        ("ste", {"value": 2**64, "start-value": ""}),
+        ("eq", {"value": ""}),
+        ("between", {"value": None, "start-value": " a", "end-value": "b"}),
+        ("NULL", {"value": ""}),
+    )
+    only = Filter.model_validate(rule["filters"][0])
+    assert only.column_name == "id"
+    assert [(c.filter_operator, c.operands) for c in only.filter_conditions] == [
+        ("lte", ("18446744073709551616",)),
+        ("eq", ("",)),
+        ("between", (" a", "b")),
+        ("null", ()),
+    ]

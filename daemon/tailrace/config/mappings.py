@@ -5,7 +5,6 @@ from collections import Counter
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
-    AliasGenerator,
     BeforeValidator,
     ConfigDict,
     Field,
@@ -14,7 +13,9 @@ from pydantic import (
     model_validator,
 )
 
-from tailrace.config.document import Choice, Document, Unsupported, fold, refuse
+from tailrace.config.document import Choice, Unsupported, fold, refuse
+from tailrace.config.filters import Filter
+from tailrace.config.rule import MappingDocument
 
 
 class RuleAction(Choice):
@@ -37,13 +38,7 @@ class ParallelLoadType(Choice):
     RANGES = "ranges"
 
 
-class _MappingDocument(Document):
-    model_config = ConfigDict(
-        alias_generator=AliasGenerator(validation_alias=lambda name: name.replace("_", "-"))
-    )
-
-
-class ObjectLocator(_MappingDocument):
+class ObjectLocator(MappingDocument):
     # A stray space would make an exclude miss its table.
     model_config = ConfigDict(str_strip_whitespace=True)
 
@@ -52,7 +47,7 @@ class ObjectLocator(_MappingDocument):
     table_type: TableType | None = None
 
 
-class ParallelLoad(_MappingDocument):
+class ParallelLoad(MappingDocument):
     type: ParallelLoadType
     partitions: tuple[str, ...] = ()
     subpartitions: tuple[str, ...] = ()
@@ -99,7 +94,7 @@ class ParallelLoad(_MappingDocument):
         return self
 
 
-class _Rule(_MappingDocument):
+class _Rule(MappingDocument):
     ignored = "rule-type rule-name "
 
     rule_id: str | None = None
@@ -110,7 +105,6 @@ class SelectionRule(_Rule):
     # DMS's console writes these into rules that don't use them.
     ignored = _Rule.ignored + "isAutoSegmentationDisabled"
     unsupported: ClassVar = {
-        "filters": Unsupported("remove the filters to copy every row", (), refuse=True),
         "parallel-load": Unsupported("move it to a table-settings rule", (), refuse=True),
         **dict.fromkeys(
             ("rule-target", "value", "old-value"),
@@ -120,6 +114,20 @@ class SelectionRule(_Rule):
 
     rule_action: RuleAction
     load_order: int = Field(default=0, ge=0, le=2**31 - 1)
+    filters: tuple[Filter, ...] = ()
+
+    @model_validator(mode="after")
+    def _check_filters_select(self) -> Self:
+        if self.filters and self.rule_action is RuleAction.EXCLUDE:
+            raise ValueError("an exclude rule takes no filters; filter the include rule instead")
+        return self
+
+    # NOT YET IMPLEMENTED: nothing applies filters. Remove this check when something does.
+    @model_validator(mode="after")
+    def _refuse_filters(self) -> Self:
+        if self.filters:
+            raise ValueError("filters are not supported; remove them to copy every row")
+        return self
 
 
 class TableSettingsRule(_Rule):
@@ -155,7 +163,7 @@ def _rule(given: Any, info: ValidationInfo) -> SelectionRule | TableSettingsRule
     raise ValueError("rule-type should be 'selection' or 'table-settings'")
 
 
-class Mappings(_MappingDocument):
+class Mappings(MappingDocument):
     rules: tuple[Annotated[SelectionRule | TableSettingsRule, BeforeValidator(_rule)], ...]
 
     @classmethod
