@@ -1,6 +1,6 @@
 """What a source table looks like."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -67,6 +67,7 @@ class Column:
     on_update: str = ""  # "CURRENT_TIMESTAMP(6)"
     auto_increment: bool = False
     invisible: bool = False
+    compressed: bool = False  # MariaDB then logs its values compressed too.
     srid: int | None = None
     comment: str = ""
 
@@ -93,6 +94,8 @@ class Index:
     kind: IndexKind
     parts: tuple[IndexPart, ...]
     options: str = ""  # In the source's SQL: a comment, a parser, INVISIBLE.
+    # Made for a foreign key, and gone once another index serves it. Only DDL reveals this.
+    implicit: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,7 @@ class Check:
     name: str
     expression: str  # In the source's SQL.
     enforced: bool = True
+    of_column: bool = False  # MariaDB keeps such a check in the column of the same name.
 
 
 @dataclass(frozen=True)
@@ -170,10 +174,10 @@ class TableSchema:
     key: tuple[str, ...] = ()
     # Every cascade that can reach this table: its own, and those further up a chain.
     cascades: tuple[Cascade, ...] = ()
-    # The source's SHOW CREATE TABLE, less the AUTO_INCREMENT counter. Empty for a view.
-    definition: str = ""
+    is_view: bool = False
     # Whether the table's engine gives consistent snapshots.
     transactional: bool = True
+    # These three are in order of name, but for the primary key, which is first.
     indexes: tuple[Index, ...] = ()
     foreign_keys: tuple[ForeignKey, ...] = ()
     checks: tuple[Check, ...] = ()
@@ -181,6 +185,10 @@ class TableSchema:
     charset: str = ""  # What a new text column gets.
     collation: str = ""
     comment: str = ""
+    engine: str = ""  # In lower case.
+    system_versioned: bool = False
+    # How many hashes MariaDB appends to each row image, one for each long unique key.
+    hidden_columns: int = 0
 
     @property
     def column_names(self) -> list[str]:

@@ -31,7 +31,9 @@ class Effect:
 
 
 def effect_of(sql: str, database: str, sql_mode: int) -> Effect:
-    cursor = Cursor(tokenize(sql, backslash_escapes=not sql_mode & _NO_BACKSLASH_ESCAPES))
+    cursor = Cursor(
+        tokenize(sql, backslash_escapes=not sql_mode & _NO_BACKSLASH_ESCAPES, ansi_quotes=True)
+    )
     verb = cursor.advance().keyword
 
     def name() -> TableName:

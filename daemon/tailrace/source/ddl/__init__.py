@@ -1,0 +1,1 @@
+"""Understands MySQL's and MariaDB's DDL exactly, or says why not. No I/O."""
