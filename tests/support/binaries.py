@@ -10,9 +10,13 @@ from pathlib import Path
 
 import rattler
 
+MYSQL_VERSION = os.environ.get("TAILRACE_TEST_MYSQL", "8.4")
+if MYSQL_VERSION not in ("8.0", "8.4", "9.6"):
+    sys.exit(f"TAILRACE_TEST_MYSQL is {MYSQL_VERSION!r}; choose 8.0, 8.4 or 9.6")
+
 # One prefix each: MySQL and PostgreSQL need different versions of ICU.
 PACKAGES = {
-    "mysql-8.4": "mysql-server 8.4.*",
+    f"mysql-{MYSQL_VERSION}": f"mysql-server {MYSQL_VERSION}.*",
     "postgresql-17": "postgresql 17.*",
     "minio-2025": "minio-server 2025.*",
 }

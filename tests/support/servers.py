@@ -31,18 +31,21 @@ from tests.support.accounts import (
     aws_environment,
     isolate_aws,
 )
-from tests.support.binaries import cached, programs
+from tests.support.binaries import MYSQL_VERSION, cached, programs
 from tests.support.process import Server, exit_on_sigterm, run_setup, running
 
 
 class MySQL(Server):
-    """Stock MySQL 8.4. Keywords are server options: `MySQL(gtid=True, local_infile="ON")`.
+    """Stock MySQL 8.4, or the version that TAILRACE_TEST_MYSQL names.
+
+    Keywords are server options: `MySQL(gtid=True, local_infile="ON")`.
 
     Unless `durable`, commits are not synced: that survives a killed server, though not a
     crashed host. Changes to `options` apply at the next start.
     """
 
     kind = "mysql"
+    version = MYSQL_VERSION
     not_ready_errors = pymysql.OperationalError
 
     def __init__(self, folder=None, *, gtid=False, durable=False, **options):
@@ -59,11 +62,11 @@ class MySQL(Server):
         return {
             "mysqlx": "OFF",
             "collation_server": "utf8mb4_0900_ai_ci",
-            **({"gtid_mode": "ON", "enforce_gtid_consistency": "ON"} if gtid else {}),
+            **dict.fromkeys(["gtid_mode", "enforce_gtid_consistency"], "ON" if gtid else "OFF"),
         }
 
     def program(self):
-        return programs("mysql-8.4") / "mysqld"
+        return programs(f"mysql-{self.version}") / "mysqld"
 
     def base_command(self, data):
         as_root = ["--user=root"] if os.geteuid() == 0 else []
@@ -75,7 +78,8 @@ class MySQL(Server):
         )
 
     def initialize(self):
-        shutil.copytree(cached(f"{self.kind}-template", self.create_system_tables), self.data)
+        template = cached(f"{self.kind}-{self.version}-template", self.create_system_tables)
+        shutil.copytree(template, self.data)
         # Each server needs a UUID of its own.
         (self.data / "auto.cnf").unlink(missing_ok=True)
 
@@ -132,6 +136,11 @@ class MySQL(Server):
             cursor.execute(statement, parameters)
             return list(cursor.fetchall())
 
+    def log_position(self):
+        """The binlog's end, as `file:offset`."""
+        statement = "BINARY LOG" if self.version in ("8.4", "9.6") else "MASTER"
+        return "{}:{}".format(*self.sql(f"SHOW {statement} STATUS")[0])
+
     def source_url(self, database="", port=None):
         return f"mysql://{SOURCE_USER}:{SOURCE_PASSWORD}@{HOST}:{port or self.port}/{database}"
 
@@ -143,6 +152,7 @@ class MariaDB(MySQL):
     """The machine's own MariaDB, which always writes GTIDs and has no TLS by default."""
 
     kind = "mariadb"
+    version = "installed"
 
     @staticmethod
     def program():

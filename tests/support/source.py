@@ -33,12 +33,18 @@ def backquoted(*names):
     return ".".join("`" + name.replace("`", "``") + "`" for name in names)
 
 
-def read_mysql(server, table):
+EXACT_FORMS = {
     # The server prints a FLOAT with only six digits; as a DOUBLE it prints it exactly.
+    "float": "CAST({} AS DOUBLE)",
+    "double": "CAST({} AS DOUBLE)",
+    # It leaves the line feeds in a "base64:..." string unescaped.
+    "json": r"REPLACE({}, '\n', '\\n')",
+}
+
+
+def read_mysql(server, table):
     fields = ", ".join(
-        f"CAST({backquoted(column.name)} AS DOUBLE)"
-        if column.type in ("float", "double")
-        else backquoted(column.name)
+        EXACT_FORMS.get(column.type, "{}").format(backquoted(column.name))
         for column in table.columns
     )
     rows = server.sql(f"SELECT {fields} FROM {backquoted(table.schema, table.name)}")

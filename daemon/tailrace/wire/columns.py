@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from tailrace.model.arrow import arrow_type, bitmap, from_numbers
+from tailrace.model.arrow import arrow_type, bitmap, from_numbers, stored_bytes
 from tailrace.model.errors import BadValue
 from tailrace.model.schema import Column, Kind, TableName
 from tailrace.wire import fields
@@ -95,6 +96,13 @@ def _text(source: Fields) -> pa.Array:
     return to_utf8(raw_bytes(source), source.column.charset, source.glossary)
 
 
+def _printed_json(source: Fields) -> pa.Array:
+    """The server breaks a long "base64:..." string with bare line feeds, which JSON forbids."""
+    text = _text(source)
+    has_breaks = (stored_bytes(text)[1] == ord("\n")).any()
+    return pc.replace_substring(text, "\n", r"\n") if has_breaks else text
+
+
 def _binary_json(source: Fields) -> pa.Array:
     raw = source.array(pa.large_binary(), *print_json(source.data, source.spans))
     return to_utf8(raw, "utf8mb4", source.glossary)
@@ -154,7 +162,7 @@ _READERS: dict[Kind, tuple[Reader, Reader]] = {
     Kind.BINARY: (raw_bytes, raw_bytes),
     Kind.ENUM: (_text, _labels),
     Kind.SET: (_text, _labels),
-    Kind.JSON: (_text, _binary_json),
+    Kind.JSON: (_printed_json, _binary_json),
     Kind.GEOMETRY: (raw_bytes, raw_bytes),
 }
 

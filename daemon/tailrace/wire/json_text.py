@@ -211,7 +211,8 @@ def _print_opaque(subtype: int, value: bytes) -> bytes:
     if subtype == _VAR_STRING:
         document = np.frombuffer(bytes([_STRING, *_write_size(len(value))]) + value, np.uint8)
         return print_json(document, np.array([len(document)]))[1]
-    return b'"base64:type%d:%s"' % (subtype, base64.encodebytes(value).rstrip(b"\n"))
+    lines = base64.encodebytes(value).splitlines()
+    return b'"base64:type%d:%s"' % (subtype, rb"\n".join(lines))
 
 
 def _write_size(size: int) -> list[int]:
