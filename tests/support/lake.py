@@ -110,7 +110,8 @@ class FilesTarget(Target):
 
     def _records(self, table):
         read = self._read_parquet if self.settings["DataFormat"] == "parquet" else self._read_csv
-        with self.fetch(f"{table.schema}/{table.name}") as folder, connect_duckdb() as duck:
+        prefix = f"{table.schema}/{table.name}".replace("%", "%25")
+        with self.fetch(prefix) as folder, connect_duckdb() as duck:
             for path in files_in_order(folder):
                 name = str(path.relative_to(folder))
                 yield from ((name, record) for record in read(duck, path, table))
