@@ -50,6 +50,15 @@ class Segment:
 
 
 @dataclass(frozen=True)
+class Fingerprint:
+    """What the rules make of a table. The digests are empty where they change nothing."""
+
+    name: TableName
+    shape: str = ""
+    values: str = ""
+
+
+@dataclass(frozen=True)
 class TableState:
     schema: TableSchema
     phase: Phase = Phase.WAITING
@@ -67,6 +76,7 @@ class TableState:
     restarts: int = 0
     finished: bool = False  # The target has done what it leaves until after catch-up.
     error: str = ""
+    rules: Fingerprint | None = None  # Under which the target's rows were written.
 
     @property
     def name(self) -> TableName:

@@ -16,6 +16,7 @@ from typing import Any
 import pyarrow as pa
 import structlog
 
+from tailrace.mapping.effects import effects
 from tailrace.mapping.values import ValueMapper
 from tailrace.model.errors import BadValue, TableError
 from tailrace.model.position import Position
@@ -26,7 +27,7 @@ from tailrace.model.target import Preparation
 from tailrace.pipeline.context import MOST_RESTARTS, NOWHERE, Context
 from tailrace.pipeline.lane import Lane
 from tailrace.pipeline.ledger import Counts, Update
-from tailrace.pipeline.preparation import choose_preparation
+from tailrace.pipeline.remapping import prepare_for_rules
 from tailrace.pipeline.sorter import Sorter
 
 log = structlog.get_logger()
@@ -162,24 +163,26 @@ class _GroupLoad:
         """Returns the table with its plan, and whether its load must be pinned."""
         schema = await self._source.describe(table.name)
         existing = await self._target.inspect(schema)
-        preparation, claim = choose_preparation(self._context, table, schema, existing)
+        preparation, claim = prepare_for_rules(self._context, table, schema, existing)
         plan = await self._source.plan(schema)
         if plan.warning:
             log.warning(plan.warning)
         # The claim comes first, so that a crash can't leave a table that nobody owns.
         await self._context.save(Update().tables([replace(table, claim=claim)]))
+        rules = effects(self._target)
         planned = replace(
             table,
             schema=schema,
             claim=claim,
-            segments=plan.segments,
+            rules=rules.fingerprint(schema),
+            segments=rules.segments(schema, plan.segments),
             estimated_rows=plan.estimated_rows,
         )
         await self._target.prepare(planned, preparation)
         await self._context.save(Update().tables([replace(planned, segments=())]))
         followed = self._context.subscription(schema).followed
         return planned, bool(
-            not (schema.key and plan.split_by_key)
+            not (schema.key and plan.split_by_key and rules.keeps_key(schema))
             or (existing and existing.has_unique_indexes and preparation is not Preparation.CREATE)
             or any(cascade.on_delete is not Action.NONE for cascade in followed)
             # The last try met a change that can't be replayed.
@@ -260,7 +263,8 @@ class _GroupLoad:
                 yield batch
 
         def progress() -> Update:
-            return Update().segment(table.name, segment, Counts(rows, zero_dates=zero_dates))
+            nulled = zero_dates + effects(self._target).zero_dates(table.name, segment)
+            return Update().segment(table.name, segment, Counts(rows, zero_dates=nulled))
 
         try:
             async with aclosing(reader(table.schema, segment)) as batches:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from tailrace.config.settings import UnloggedCascades
 from tailrace.config.task import Task
 from tailrace.connect.secrets import resolve
+from tailrace.mapping.effects import effects
 from tailrace.model.errors import ActionNeeded, ConfigError, TableError, TailraceError
 from tailrace.model.progress import Claim, Phase, Records, StartType, TableState
 from tailrace.model.schema import TableName, TableSchema
@@ -18,7 +19,8 @@ from tailrace.observe.logs import hide
 from tailrace.pipeline.checkpoint import Unreadable, read_checkpoint
 from tailrace.pipeline.context import Context
 from tailrace.pipeline.ledger import Header, Ledger, Update
-from tailrace.pipeline.preparation import choose_preparation
+from tailrace.pipeline.plan import column_types
+from tailrace.pipeline.remapping import awaiting_rules, changed_rules, prepare_for_rules
 from tailrace.source.mysql import MySqlSource
 from tailrace.targets.choose import target_for
 
@@ -57,7 +59,9 @@ async def check(task: Task) -> Report:
                 except TailraceError as error:
                     report.findings.append(Finding(error.message, error.hint))
             if not report.findings:
-                survey = Stocktaking(task, source, target, await target.read_records())
+                survey = Stocktaking(
+                    task, source, target, await target.read_records(), detailed=True
+                )
                 report = await survey.run(None, ())
                 tables = survey.context.ledger.tables.values()
                 report.scripts = target.scripts([t.schema for t in tables if t.schema.columns])
@@ -74,6 +78,7 @@ class Stocktaking:
     source: Source
     target: Target
     records: Records
+    detailed: bool = False  # Whether the plan is shown, and so worth asking the source for.
     update: Update = field(default_factory=Update)
     report: Report = field(default_factory=Report)
 
@@ -89,7 +94,11 @@ class Stocktaking:
         afresh = self._settle_header(start_type)
         selected = await self.source.selected_tables()
         self.report.findings += await self.source.check(selected)
+        earlier = dict(self._ledger.tables)
         await self._settle_tables(selected, set(self._ledger.tables if afresh else reloads))
+        self._decide(Update().tables(awaiting_rules(self.context, earlier, self._current)))
+        schemas = [self._current.get(name, t.schema) for name, t in self._ledger.tables.items()]
+        self.report.findings += effects(self.target).review(schemas)
         if not self._ledger.tables and self.task.settings.error_behavior.fail_on_no_tables_captured:
             hint = (
                 "check the database's name, the table mappings and the source user's SELECT grants"
@@ -197,7 +206,9 @@ class Stocktaking:
             if (other := destinations.setdefault(destination, name)) != name:
                 message = f"{other} and {name} would both be written to {destination}"
                 self.report.findings.append(Finding(message, "exclude one, or unset TargetSchema"))
-            if table.phase is Phase.SUSPENDED:
+            if changed := changed_rules(self.context, table):
+                self.report.findings += changed
+            elif table.phase is Phase.SUSPENDED:
                 self.report.findings.append(
                     Finding(f"{name} is suspended: {table.error}", fatal=False)
                 )
@@ -215,18 +226,23 @@ class Stocktaking:
 
     async def _plan_table(self, table: TableState, schema: TableSchema) -> Preparation:
         findings, preparation = self.report.findings, Preparation.KEEP
+        rules, load = effects(self.target), "load it"
         try:
             existing = await self.target.inspect(schema)
-            preparation, _ = choose_preparation(self.context, table, schema, existing)
+            preparation, _ = prepare_for_rules(self.context, table, schema, existing)
             if self.task.migration_type.loads:
                 await self.source.check_rule(schema)
+                if self.detailed:
+                    count = len(rules.segments(schema, (await self.source.plan(schema)).segments))
+                    load += f" in {count} segments" if count > 1 else " in one segment"
         except (TableError, ConfigError) as error:
             findings.append(Finding(error.message, error.hint))
         steps = [f"{_ACTIONS[preparation]} {self.target.destination(table.name)}"]
-        steps += ["load it"] * self.task.migration_type.loads
+        mapped = rules.mapped(schema)
+        steps += [load] * self.task.migration_type.loads
         if self.task.migration_type.streams:
             key = (
-                f"by ({', '.join(schema.key)})" if schema.key else "by whole row, as it has no key"
+                f"by ({', '.join(mapped.key)})" if mapped.key else "by whole row, as it has no key"
             )
             steps.append(f"apply changes {key}")
             if self.task.tailrace.unlogged_cascades is UnloggedCascades.SUSPEND:
@@ -239,5 +255,7 @@ class Stocktaking:
                     )
                     for cascade in self.context.subscription(schema).fatal
                 ]
-        self.report.plan.append(f"{table.name}: {', then '.join(steps)}")
+        is_new = self.detailed and preparation is Preparation.CREATE
+        types = f"; columns: {column_types(self.task, mapped)}" if is_new else ""
+        self.report.plan.append(f"{table.name}: {', then '.join(steps)}{types}")
         return preparation

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import structlog
 
+from tailrace.mapping.effects import effects
 from tailrace.mapping.values import ValueMapper
 from tailrace.model.changes import Changes, Op, merge
 from tailrace.model.errors import BadValue, TableError
@@ -153,7 +154,8 @@ class Window:
                 replace(t, position=max(t.position or self._end, self._end)) for t in tables
             )
         for name, counts in self._counts.items():
-            update.changes(name, context.ledger.changes(name) + counts)
+            nulled = Counts(zero_dates=effects(context.target).zero_dates(name))
+            update.changes(name, context.ledger.changes(name) + counts + nulled)
         for name, stop in self._stops.items():
             table = self._tables[name]
             if stop.reloads:

@@ -1,0 +1,37 @@
+"""What the pipeline has to know of the rules, beyond what it asks of any target."""
+
+from collections.abc import Sequence
+
+from tailrace.model.progress import Fingerprint, Segment
+from tailrace.model.schema import TableName, TableSchema
+from tailrace.model.status import Finding
+from tailrace.model.target import Target
+
+
+class Effects:
+    """These are the answers for a task without rules. `MappedTarget` gives its own."""
+
+    def mapped(self, table: TableSchema) -> TableSchema:
+        return table
+
+    def fingerprint(self, table: TableSchema) -> Fingerprint:
+        return Fingerprint(table.name)
+
+    def keeps_key(self, table: TableSchema) -> bool:
+        """Whether the target's key stands for the source's, so that changes can be replayed."""
+        return True
+
+    def segments(self, table: TableSchema, planned: tuple[Segment, ...]) -> tuple[Segment, ...]:
+        return planned
+
+    def zero_dates(self, table: TableName, segment: Segment | None = None) -> int:
+        """Dates that became NULL after the rules, in a segment or else in the latest window."""
+        return 0
+
+    def review(self, tables: Sequence[TableSchema]) -> list[Finding]:
+        """What is wrong with the rules, given every table of the task."""
+        return []
+
+
+def effects(target: Target) -> Effects:
+    return target if isinstance(target, Effects) else Effects()
