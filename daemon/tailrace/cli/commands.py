@@ -22,15 +22,17 @@ app = typer.Typer(
 TaskArgument = Annotated[
     str | None,
     typer.Argument(
-        metavar="TASK", help="A task file, or the name of a task that has run. Flags win over it."
+        metavar="TASK",
+        help="A task file, a CloudFormation template, the saved output of `aws dms "
+        "describe-replication-tasks`, or the name of a task that has run. Flags win over it.",
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 _TASK_FLAGS = {
-    "source": ("URL", "Such as mysql://user@host/db."),
+    "source": ("URL", "Such as mysql://user@host/db. Over a DMS endpoint, also KEY=VALUE&..."),
     "target": ("URL", "A postgresql://, mysql://, s3:// or file:// URL."),
-    "name": ("NAME", "The task's name."),
+    "name": ("NAME", "The task's name. Also picks one of a file's several tasks."),
     "migration_type": ("TYPE", "full-load-and-cdc (the default), full-load or cdc."),
     "table_mappings": ("JSON|FILE", "DMS table mappings. Default: the source's whole database."),
     "replication_task_settings": ("JSON|FILE", "DMS task settings."),
@@ -38,6 +40,7 @@ _TASK_FLAGS = {
     "cdc_start_time": ("TIME", "When a cdc task starts."),
     "cdc_stop_position": ("POSITION", "server_time:TIME, commit_time:TIME or a position."),
     "state_dir": ("FOLDER", "The task's state folder."),
+    "endpoints": ("FILE", "The saved output of `aws dms describe-endpoints`."),
 }
 
 
@@ -48,7 +51,7 @@ def _task_command(command: Callable[..., int]) -> Callable[..., int]:
     def with_flags(**given: Any) -> int:
         from tailrace.config.load import Flags
 
-        flags = Flags(**{name: given.pop(name) for name in _TASK_FLAGS})
+        flags = Flags(**{name: given.pop(name) for name in (*_TASK_FLAGS, "parameters")})
         return command(flags, **given)
 
     options = [
@@ -60,6 +63,12 @@ def _task_command(command: Callable[..., int]) -> Callable[..., int]:
         )
         for name, (value, text) in _TASK_FLAGS.items()
     ]
+    repeated = typer.Option(
+        None, "--parameter", metavar="NAME=VALUE", help="A template's parameter. Repeat it."
+    )
+    options.append(
+        options[0].replace(name="parameters", default=repeated, annotation=list[str] | None)
+    )
     parameters = [*list(inspect.signature(command).parameters.values())[1:], *options]
     with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     with_flags.__annotations__ = {each.name: each.annotation for each in parameters}

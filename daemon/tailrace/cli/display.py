@@ -8,6 +8,7 @@ from tailrace.cli import words
 from tailrace.cli.progress import UNLOADED, Progress, changes
 from tailrace.model.progress import Phase
 from tailrace.model.status import TableStatus
+from tailrace.observe.terminal import printable
 
 # In the order in which tables earn a row, when not all fit.
 _STYLES: dict[str, str] = {
@@ -28,7 +29,7 @@ _GAP = "  "
 
 def plain(text: str, style: str = "") -> Text:
     """Never read as markup."""
-    return Text(words.printable(text), style=style)
+    return Text(printable(text), style=style)
 
 
 class Picture:
@@ -85,7 +86,7 @@ class Picture:
 
 
 def _name(table: TableStatus) -> str:
-    return words.printable(f"{table.schema}.{table.table}").replace("\n", r"\n")
+    return printable(f"{table.schema}.{table.table}").replace("\n", r"\n")
 
 
 def _notes(tables: list[TableStatus]) -> list[Text]:

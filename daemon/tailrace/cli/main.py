@@ -46,7 +46,8 @@ def _without_secrets(message: str, arguments: list[str]) -> str:
 
 
 def _complain(message: str, hint: str) -> None:
-    from tailrace.cli.words import complaint, printable
+    from tailrace.cli.words import complaint
     from tailrace.observe.logs import scrub
+    from tailrace.observe.terminal import printable
 
     print(printable(scrub(complaint(message, hint))), file=sys.stderr)

@@ -9,12 +9,13 @@ from pathlib import Path
 
 from tailrace.cli import process
 from tailrace.cli.progress import Meter, Progress
-from tailrace.cli.words import printable
 from tailrace.config.load import Flags, TaskLocation, locate_task
 from tailrace.config.reading import shown
+from tailrace.config.task import MigrationType
 from tailrace.model.errors import ActionNeeded, ConfigError, TailraceError
 from tailrace.model.schema import TableName
 from tailrace.model.status import Status
+from tailrace.observe.terminal import printable
 from tailrace.pipeline import control
 
 
@@ -65,11 +66,9 @@ def reload_tables(given: str | None, names: list[str], flags: Flags) -> int:
         raise ConfigError("no table given", hint="name each one as SCHEMA.TABLE")
     folder = location.state_directory
     status = control.status(folder)
-    if status is None:
-        raise ActionNeeded(
-            f"task {location.name} has not run yet", hint="`tailrace run` loads every table"
-        )
-    known = [TableName(table.schema, table.table) for table in status.tables]
+    if status is None or status.state == "stopped":
+        _refuse_unless_it_loads(location)
+    known = [TableName(table.schema, table.table) for table in status.tables] if status else []
     tables = list(dict.fromkeys(_table(name, known) for name in names))
     listed = printable(", ".join(map(str, tables)))
     if control.reload(folder, tables):
@@ -77,6 +76,19 @@ def reload_tables(given: str | None, names: list[str], flags: Flags) -> int:
     else:
         print(f"{location.name} is stopped; its next run reloads {listed}")
     return 0
+
+
+def _refuse_unless_it_loads(location: TaskLocation) -> None:
+    """A stopped task can't answer for itself, but its checkpoint can."""
+    from tailrace.pipeline.checkpoint import read_checkpoint
+
+    header = read_checkpoint(location.state_directory).header
+    if header is None:
+        raise ActionNeeded(
+            f"task {location.name} has not run yet", hint="start it with `tailrace run`"
+        )
+    if not MigrationType(header.migration_type).loads:
+        raise ActionNeeded("a cdc task has no load", hint="use a full-load-and-cdc task")
 
 
 def _task_and_rest(

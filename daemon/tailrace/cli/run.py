@@ -3,19 +3,23 @@
 import asyncio
 import sys
 import time
+from contextlib import suppress
 from typing import TYPE_CHECKING, TypeAlias
 
 import structlog
 import uvloop
 
-from tailrace.cli import process, words
+from tailrace.cli import process, takeover, words
 from tailrace.cli.progress import Meter, Progress
 from tailrace.cli.reporting import LogReporter
 from tailrace.cli.secrets import hide_secrets
-from tailrace.config.load import Flags, load_task
+from tailrace.config.load import Flags, load_task, locate_failed_task
+from tailrace.config.state_folder import read_origin, write_origin
+from tailrace.config.task import Task
 from tailrace.model.errors import TailraceError
 from tailrace.model.progress import StartType
-from tailrace.observe import systemd
+from tailrace.observe import logs, systemd
+from tailrace.pipeline import control
 from tailrace.pipeline.service import Service
 
 if TYPE_CHECKING:
@@ -32,11 +36,11 @@ def run_task(
     reporter = _reporter()
     reporter.configure_logs("info")
     try:
-        task = load_task(given, flags)
+        task = _task(given, flags, start_type, until_caught_up)
         hide_secrets(task, flags)
         if task.settings.logging.debug:
             reporter.configure_logs("debug")
-        for warning in task.warnings:
+        for warning in (*task.warnings, *takeover.cautions(task.dms_run)):
             log.warning(warning)
         service = Service(task, start_type, until_caught_up)
         process.imports_done()
@@ -54,6 +58,23 @@ def run_task(
         log.exception("unexpected error")
         return 1
     return 0
+
+
+def _task(
+    given: str | None, flags: Flags, start_type: StartType | None, until_caught_up: bool
+) -> Task:
+    options = ["--until-caught-up"] if until_caught_up else []
+    try:
+        return takeover.settled(load_task(given, flags), given, flags, start_type, *options)
+    except TailraceError as error:
+        # A task that is running keeps its status, and no trouble here hides the first.
+        with suppress(TailraceError, OSError):
+            if found := locate_failed_task(given, flags):
+                folder, origin = found
+                control.note_failure(folder, origin.name, logs.scrub(str(error)))
+                if not read_origin(folder):
+                    write_origin(folder, origin)
+        raise
 
 
 def _reporter() -> Reporter:

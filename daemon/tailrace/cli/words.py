@@ -1,14 +1,7 @@
 """Progress in plain words, for the terminal and for systemd."""
 
-import re
-
 from tailrace.cli.progress import Progress
 from tailrace.model.progress import Phase
-
-
-def printable(text: str) -> str:
-    """A table's name or a server's message must not steer the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda c: repr(c[0])[1:-1], text)
 
 
 def counted(number: int, noun: str) -> str:

@@ -23,11 +23,19 @@ from pydantic_core import ErrorDetails
 from tailrace.model.errors import ConfigError
 
 MAX_PROBLEMS_SHOWN = 50
+# Read before a rule's model is chosen, or there for people.
+_LABELS = ("rule-type", "rule-name")
 
 
 def fold(name: str) -> str:
     """DMS spells one name as `SSE_KMS` and `sse-kms`, or as `DataFormat` and `dataFormat`."""
     return name.strip().lower().replace("-", "").replace("_", "")
+
+
+def lookup(document: object, key: str) -> Any:
+    """The value of a key, however it is spelt. None if there is no such key or no object."""
+    pairs = document.items() if isinstance(document, dict) else ()
+    return next((value for written, value in pairs if fold(written) == fold(key)), None)
 
 
 class Choice(StrEnum):
@@ -102,9 +110,13 @@ class Document(BaseModel):
                 if limit.matters(value) and limit.refuse:
                     matched[key] = _Rejected(f"not supported; {limit.advice}")
                 elif limit.matters(value) and info.context is not None:
-                    info.context.append(f"{key} has no effect: {limit.advice}")
-            elif key in ignored or value is None or (value == "" and key not in cls.may_be_empty):
+                    info.context.warnings.append(f"{key} has no effect: {limit.advice}")
+                    info.context.note_no_effect(key, section=cls.__name__)
+            elif value is None or (value == "" and key not in cls.may_be_empty):
                 continue
+            elif key in ignored:
+                if info.context is not None and key not in _LABELS:
+                    info.context.note_no_effect(key, section=cls.__name__)
             elif key in matched:
                 matched[f"{key} (again)"] = _Rejected("given twice; keep one")
             else:
@@ -137,6 +149,15 @@ class Findings:
 
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    no_effect: dict[str, list[str]] = field(default_factory=dict)  # Keys, by where they stand.
+    part: str = ""  # The key of the task that is being read.
+
+    def note_no_effect(self, key: str, part: str = "", *, section: str = "") -> None:
+        # Only settings have sections that users know by the names of their models.
+        in_section = self.part == "ReplicationTaskSettings" and section != "Settings"
+        keys = self.no_effect.setdefault(part or (section if in_section else self.part), [])
+        if key not in keys:
+            keys.append(key)
 
     @contextmanager
     def at(self, where: str) -> Iterator[None]:
@@ -155,7 +176,7 @@ class Findings:
 
     def validate(self, model: type[_D], given: object, where: str) -> _D | None:
         with self.at(where):
-            return model.model_validate(given, context=self.warnings)
+            return model.model_validate(given, context=self)
         return None
 
     def raise_problems(self) -> None:

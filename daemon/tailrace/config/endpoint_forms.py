@@ -8,11 +8,12 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
-from tailrace.config.document import fold
+from tailrace.config.document import fold, lookup
 from tailrace.config.endpoints import MySqlEndpoint, PostgresEndpoint
 from tailrace.config.files_endpoint import FilesEndpoint
+from tailrace.config.given import Unresolved
 from tailrace.config.reading import REFERENCE, expand, parse, read_bytes, read_file, to_path
 
 EndpointModel = type[MySqlEndpoint | PostgresEndpoint | FilesEndpoint]
@@ -51,6 +52,9 @@ _IDENTITY_KEYS = {
     "directory",
 }
 
+_NAMES = {*_IDENTITY_KEYS, "username"} - {"directory"}
+
+_SETTINGS = re.compile(r"\s*\??[A-Za-z]+=")
 _URL = re.compile(r"(?s)(\w+)://([^/?]*)([^?]*)\??(.*)")
 _HOST_PORT = re.compile(r"(?s)(?:\[(.*)\]|([^:]*)):?(.*)")
 _FORMS = (
@@ -60,11 +64,17 @@ _FORMS = (
 
 
 def endpoint_fields(
-    given: object, directory: Path, role: str, *, identity_only: bool = False
+    given: object,
+    directory: Path,
+    role: str,
+    *,
+    identity_only: bool = False,
+    default: EndpointModel | None = None,
 ) -> tuple[EndpointModel, dict[str, Any]]:
     """The model for an endpoint, and what to validate with it. `role` is source or target.
 
-    With `identity_only`, neither a password nor its variable or file is needed.
+    With `identity_only`, neither a password nor its variable or file is needed. With a `default`
+    model, the endpoint need not name its engine.
     """
     fill: Callable[[str], str] = expand
     if isinstance(given, str) and REFERENCE.fullmatch(given.strip()):
@@ -74,9 +84,7 @@ def endpoint_fields(
         if not os.access(path, os.F_OK):
             raise ValueError(_FORMS)
         given, directory, fill = read_file(path), path.parent, expand
-    model, pairs = _take_apart(given, role)
-    if role == "source" and model is not MySqlEndpoint:
-        raise ValueError("the source should be MySQL or MariaDB")
+    model, pairs = _take_apart(given, role, default)
     if identity_only:
         pairs = [pair for pair in pairs if fold(pair[0]) in _IDENTITY_KEYS]
         pairs += [] if model is FilesEndpoint else [("Username", "anyone")]
@@ -84,7 +92,7 @@ def endpoint_fields(
     fields: dict[str, Any] = {}
     for key, value in {fold(key): (key, value) for key, value in pairs}.values():
         if isinstance(value, str):
-            value = fill(value)
+            value = tidied(key, fill(value))
             if value and fold(key) in ("sslcafile", "directory"):
                 value = to_path(value, directory)
         fields[key] = value
@@ -96,26 +104,70 @@ def endpoint_fields(
     return model, fields
 
 
+def tidied(key: str, value: Any) -> Any:
+    """Without the stray spaces round a name."""
+    return value.strip() if isinstance(value, str) and fold(key) in _NAMES else value
+
+
 def holds_password(text: str, role: str) -> bool:
     """Whether the text spells out a password, rather than saying where to find one."""
     return _is_inline(text) and any(
         fold(key) == "password" and REFERENCE.sub("", str(value or ""))
-        for key, value in _take_apart(text, role)[1]
+        for key, value in _any_login(text, role)[1]
     )
 
 
+def with_password_variable(text: str, role: str, variable: str) -> str:
+    """The same endpoint, with its password taken from the environment."""
+    model, pairs = _any_login(text, role)
+    pairs = [(key, f"${{{variable}}}" if fold(key) == "password" else v) for key, v in pairs]
+    if "://" in text or "enginename" in fold(text):
+        pairs.insert(0, ("EngineName", next(e for e in _ENGINES if _ENGINES[e] is model)))
+    return "&".join(f"{key}={quote(str(value), safe='${}/:')}" for key, value in pairs)
+
+
+def _any_login(text: str, role: str) -> tuple[EndpointModel, Pairs]:
+    is_postgres = role == "target" and "postgresqlsettings" in fold(text)
+    return _take_apart(text, role, PostgresEndpoint if is_postgres else MySqlEndpoint)
+
+
 def _is_inline(text: str) -> bool:
-    return "://" in text or text.lstrip().startswith("{")
+    return "://" in text or text.lstrip().startswith("{") or bool(_SETTINGS.match(text))
 
 
-def _take_apart(given: object, role: str) -> tuple[EndpointModel, Pairs]:
+def _take_apart(
+    given: object, role: str, default: EndpointModel | None
+) -> tuple[EndpointModel, Pairs]:
     if isinstance(given, str) and given.lstrip().startswith("{"):
         given = parse(given, is_json=True)
     if isinstance(given, dict):
-        return _from_object(dict(given), role)
-    if isinstance(given, str):
-        return _from_url(given.strip())
-    raise ValueError(_FORMS)
+        return from_object(dict(given), role, default)
+    if not isinstance(given, str):
+        raise ValueError(_FORMS)
+    if _SETTINGS.match(given):
+        fields = dict(_unquoted(_split_pairs(given.strip().lstrip("?").split("&"), "it")))
+        return _engine(fields, role, default), list(fields.items())
+    model, pairs = _from_url(given.strip())
+    return _fit_for(role, model), pairs
+
+
+def _engine(fields: dict[str, Any], role: str, default: EndpointModel | None) -> EndpointModel:
+    name, kind = _pop(fields, "EngineName"), _pop(fields, "EndpointType")
+    if isinstance(name, Unresolved):
+        raise ValueError(f"EngineName: {name.explained(f'--{role} URL')}")
+    if isinstance(kind, str) and fold(kind) not in ("", role):
+        raise ValueError(f"EndpointType should be {role}; are source and target swapped?")
+    model = _ENGINES.get(engine := str(name).strip().lower()) if name else default
+    if model is None:
+        other = f", not {engine}" if name and re.fullmatch(r"[a-z\d-]{2,30}", engine) else ""
+        raise ValueError(f"EngineName should be one of {', '.join(_ENGINES)}{other}")
+    return _fit_for(role, model)
+
+
+def _fit_for(role: str, model: EndpointModel) -> EndpointModel:
+    if role == "source" and model is not MySqlEndpoint:
+        raise ValueError("the source should be MySQL or MariaDB")
+    return model
 
 
 def _from_url(url: str) -> tuple[EndpointModel, Pairs]:
@@ -153,29 +205,31 @@ def _from_url(url: str) -> tuple[EndpointModel, Pairs]:
             ("DatabaseName", path.strip("/")),
         ]
     pairs = [pair for pair in pairs if pair[1]] + _split_pairs(query.split("&"), "the URL's query")
+    return model, _unquoted(pairs)
+
+
+def _unquoted(pairs: Pairs) -> Pairs:
     if len({fold(key) for key, _ in pairs}) < len(pairs):
         raise ValueError("the URL gives a setting twice; keep one")
     try:
-        return model, [(key, unquote(value, errors="strict")) for key, value in pairs]
+        return [(key, unquote(value, errors="strict")) for key, value in pairs]
     except UnicodeError:
         raise ValueError("the URL has a broken % escape; write a literal % as %25") from None
 
 
-def _from_object(given: dict[str, Any], role: str) -> tuple[EndpointModel, Pairs]:
+def from_object(
+    given: dict[str, Any], role: str, default: EndpointModel | None = None
+) -> tuple[EndpointModel, Pairs]:
     """Later pairs win: attributes, then the settings object, then the endpoint's own keys."""
-    model = _ENGINES.get(str(_pop(given, "EngineName")).strip().lower())
-    if model is None:
-        raise ValueError(f"EngineName should be one of {', '.join(_ENGINES)}")
-    if fold(str(_pop(given, "EndpointType") or role)) != role:
-        raise ValueError(f"EndpointType should be {role}; are source and target swapped?")
-    attributes = _pop(given, "ExtraConnectionAttributes") or ""
+    model = _engine(given, role, default)
+    attributes = _pop_resolved(given, "ExtraConnectionAttributes") or ""
     if not isinstance(attributes, str):
         raise ValueError("ExtraConnectionAttributes should be text, like name=value;name=value")
     # In `csvDelimiter=;;` the first semicolon is the value.
     items = re.findall(r"[^;=]+=;(?=;)|[^;]+", attributes)
     pairs = _split_pairs(items, "ExtraConnectionAttributes")
     for name in _SETTINGS_OBJECTS[model]:
-        settings = _pop(given, name) or {}
+        settings = _pop_resolved(given, name) or {}
         if not isinstance(settings, dict):
             raise ValueError("the engine's settings should be an object of keys and values")
         pairs += [(key, value) for key, value in settings.items() if value is not None]
@@ -191,6 +245,11 @@ def _split_pairs(items: list[str], where: str) -> Pairs:
 
 def _pop(fields: dict[str, Any], name: str) -> Any:
     return next((fields.pop(key) for key in list(fields) if fold(key) == fold(name)), None)
+
+
+def _pop_resolved(fields: dict[str, Any], name: str) -> Any:
+    """An unresolved value stays, to be reported with the others."""
+    return None if isinstance(lookup(fields, name), Unresolved) else _pop(fields, name)
 
 
 def _read_password(name: str, directory: Path) -> str:

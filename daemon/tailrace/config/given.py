@@ -2,15 +2,17 @@
 
 import os
 import re
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tailrace.config.document import Findings, fold, unknown_key
-from tailrace.config.reading import read_file, shown, to_path
+from tailrace.config.reading import shown, to_path
 from tailrace.config.state_folder import Origin, SavedFlag, last_folder, read_origin
 from tailrace.model.errors import ConfigError
 
+ROLES = ("source", "target")
+PARAMETER = "parameter "  # Before its name, among an origin's flags.
 NAME = re.compile(r"\w[\w.-]{0,254}")
 
 
@@ -28,6 +30,8 @@ class Flags:
     cdc_start_time: str | None = None
     cdc_stop_position: str | None = None
     state_dir: str | Path | None = None
+    endpoints: str | None = None
+    parameters: Sequence[str] | None = None  # Each is NAME=VALUE.
 
 
 # Each key of a task file, under the name of its flag. `Tailrace` has no flag.
@@ -44,10 +48,6 @@ KEYS = {
     "state_dir": "StateDirectory",
     "tailrace": "Tailrace",
 }
-_DMS_METADATA = """ReplicationTaskArn SourceEndpointArn TargetEndpointArn ReplicationInstanceArn
-    TargetReplicationInstanceArn Status StopReason LastFailureMessage ReplicationTaskCreationDate
-    ReplicationTaskStartDate RecoveryCheckpoint ReplicationTaskStats TaskData ResourceIdentifier
-    Tags"""
 _STARTS = {"cdc_start_position", "cdc_start_time"}
 
 
@@ -58,18 +58,84 @@ class Given:
     directory: Path  # what its relative paths start from
 
 
+class Unresolved(Exception):
+    """Stands for a value that the file alone doesn't give."""
+
+    # The secret and its key, if the value is one field of a Secrets Manager secret.
+    secret_field: tuple[str, str] | None = None
+
+    def __init__(self, cause: str, parameter: str | None = None) -> None:
+        self.causes = {cause: parameter}
+
+    @classmethod
+    def all_of(cls, several: Sequence["Unresolved"]) -> "Unresolved":
+        joined = cls("")
+        joined.causes = {cause: name for each in several for cause, name in each.causes.items()}
+        return joined
+
+    def explained(self, *flags: str, secret: bool = False) -> str:
+        """The causes, and the parameters or else the `flags` that supply the value."""
+        form = "--parameter '{}=${{VARIABLE}}'" if secret else "--parameter {}=VALUE"
+        if all(self.causes.values()):
+            flags = (" ".join(form.format(name) for name in self.causes.values()), *flags)
+        return ", and ".join(self.causes) + (f"; give {', or '.join(flags)}" if flags else "")
+
+
+@dataclass(repr=False)
+class Entry:
+    """One task of a file."""
+
+    keys: dict[str, Any]
+    where: str
+    from_dms: bool = False
+    name: Any = None  # Where it isn't among the keys.
+    endpoints: dict[str, Given] = field(default_factory=dict)  # By role, where it has an ARN.
+
+
+def option(flag: str) -> str:
+    return "--" + flag.replace("_", "-")
+
+
+def slug(text: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", text).strip(".-") or "task"
+
+
+def pick(tasks: Sequence[Sequence[object]], wanted: str | None) -> int:
+    """The index of the task that has `wanted` among its names. A sole task takes any name."""
+    if len(tasks) == 1:
+        return 0
+    names = [[name.strip() for name in task if isinstance(name, str)] for task in tasks]
+    matches = [index for index, each in enumerate(names) if wanted in each]
+    if len(matches) > 1:
+        raise ValueError(f"holds {len(matches)} tasks named {wanted}; keep one")
+    if not matches:
+        listed = ", ".join(each[0] for each in names if each)
+        raise ValueError(f"holds {len(tasks)} tasks; choose one with --name: {listed}")
+    return matches[0]
+
+
+def _typed(flags: Flags) -> dict[str, str]:
+    typed = {flag: str(value) for flag, value in asdict(flags).items() if value is not None}
+    typed.pop("parameters", None)
+    for parameter in flags.parameters or ():
+        name, equals, value = parameter.partition("=")
+        if not equals or not re.fullmatch(r"[\w:.-]+", name):
+            raise ConfigError("write each parameter as --parameter NAME=VALUE")
+        if PARAMETER + name in typed:
+            raise ConfigError(f"--parameter {name} is given twice", hint="keep one")
+        typed[PARAMETER + name] = value
+    return typed
+
+
 def find_origin(task: str | None, flags: Flags) -> tuple[Origin, Path | None]:
     """The file and flags that make up the task, and its folder if it was found by name."""
     here = Path.cwd()
-    typed = {
-        flag: SavedFlag(value=str(value), directory=here)
-        for flag, value in asdict(flags).items()
-        if value is not None
-    }
+    typed = {flag: SavedFlag(value=text, directory=here) for flag, text in _typed(flags).items()}
     # A folder may well share the task's name; a pipe is as good as a file.
     if task is not None and os.access(task, os.F_OK) and not Path(task).is_dir():
         return Origin(file=to_path(task, here), flags=typed), None
-    if task is None and (flags.source or flags.target):
+    has_run = flags.name or flags.state_dir
+    if task is None and (flags.source or flags.target or (typed and not has_run)):
         return Origin(flags=typed), None
 
     name = task or flags.name
@@ -85,7 +151,7 @@ def find_origin(task: str | None, flags: Flags) -> tuple[Origin, Path | None]:
         if saved and name in (None, saved.name):
             if flags.name not in (None, saved.name):
                 raise ConfigError(f"--name would rename the task {saved.name}", hint="leave it out")
-            return saved.model_copy(update={"flags": _overlay(saved.flags, typed)}), folder
+            return saved.model_copy(update={"flags": overlay(saved.flags, typed)}), folder
     looked = f" (looked in {folders[0]})" if folders else ""
     raise ConfigError(
         f"{shown(name or flags.state_dir)} is neither a task file nor a task that has run{looked}",
@@ -93,46 +159,7 @@ def find_origin(task: str | None, flags: Flags) -> tuple[Origin, Path | None]:
     )
 
 
-def gather(origin: Origin, findings: Findings) -> dict[str, Given]:
-    """Every value of the task, by the name of its flag. Flags win over the file."""
-    flags = {}
-    for flag, saved in origin.flags.items():
-        option = "--" + flag.replace("_", "-")
-        flags[flag] = Given(saved.value, option, saved.directory)
-        if saved.value is None:
-            findings.problems.append(
-                f"task {origin.name} last ran with a password in {option}, which is never saved; "
-                f"give {option} again, with ${{NAME}} or PasswordFile if it should be remembered"
-            )
-    findings.raise_problems()
-    return _overlay(_read_task_file(origin.file, findings) if origin.file else {}, flags)
-
-
-def _overlay(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+def overlay(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     # A start given one way replaces a start given the other way.
     replaced = _STARTS if _STARTS & over.keys() else set()
     return {flag: value for flag, value in under.items() if flag not in replaced} | over
-
-
-def _read_task_file(path: Path, findings: Findings) -> dict[str, Given]:
-    with findings.at(str(path)):
-        document = read_file(path)
-        if not isinstance(document, dict):
-            raise ValueError("should hold keys such as SourceEndpoint and TargetEndpoint")
-    findings.raise_problems()
-
-    flag_of = {fold(key): flag for flag, key in KEYS.items()}
-    metadata = set(map(fold, _DMS_METADATA.split()))
-    values: dict[str, Given] = {}
-    for key, value in document.items():
-        flag = flag_of.get(fold(key))
-        if flag in values:
-            findings.problems.append(f"{path}: {key}: given twice; keep one")
-        elif flag and value not in (None, ""):
-            values[flag] = Given(value, f"{path}: {KEYS[flag]}", path.parent)
-        elif not flag and fold(key) not in metadata:
-            named_as_flag = KEYS.get(key.lower().replace("-", "_"))
-            key, reason = unknown_key(key, value, KEYS.values())
-            reason = f"unknown key; did you mean {named_as_flag}?" if named_as_flag else reason
-            findings.problems.append(f"{path}: {key}: {reason}")
-    return values

@@ -1,25 +1,52 @@
 """From what the user typed to a task."""
 
 import hashlib
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tailrace.config.document import Document, Findings
+from tailrace.config.dms_endpoint import overlaid_endpoint
+from tailrace.config.document import Document, Findings, lookup
 from tailrace.config.endpoint_forms import endpoint_fields, holds_password
 from tailrace.config.endpoints import MySqlEndpoint
-from tailrace.config.given import KEYS, NAME, Flags, Given, find_origin, gather
+from tailrace.config.given import (
+    KEYS,
+    NAME,
+    PARAMETER,
+    ROLES,
+    Flags,
+    Given,
+    Unresolved,
+    find_origin,
+    option,
+    slug,
+)
 from tailrace.config.mappings import Mappings
 from tailrace.config.positions import parse_start, parse_stop, parse_time
-from tailrace.config.reading import expand, parse, read_file, shown, to_path
+from tailrace.config.reading import REFERENCE, expand, parse, read_file, shown, to_path
 from tailrace.config.settings import Settings, TailraceSettings
-from tailrace.config.state_folder import Origin, default_folder, write_origin
+from tailrace.config.state_folder import (
+    Origin,
+    default_folder,
+    last_folder,
+    read_origin,
+    write_origin,
+)
 from tailrace.config.task import MigrationType, TargetEndpoint, Task
+from tailrace.config.task_file import gather
+from tailrace.model.errors import ConfigError
 
-__all__ = ["Flags", "TaskLocation", "load_task", "locate_task", "remember_task"]
+__all__ = [
+    "Flags",
+    "TaskLocation",
+    "check_documents",
+    "load_task",
+    "locate_failed_task",
+    "locate_task",
+    "remember_task",
+]
 
 _T = TypeVar("_T")
 _D = TypeVar("_D", bound=Document)
@@ -34,7 +61,22 @@ class TaskLocation:
 def load_task(task: str | None, flags: Flags | None = None) -> Task:
     """`task` is a file or the name of a task that has run. One ConfigError lists every problem."""
     origin, folder = find_origin(task, flags or Flags())
+    return _load(_Reader(origin), origin, folder)
+
+
+def check_documents(task: str | None, flags: Flags) -> Task | Findings:
+    """Like `load_task`, but mappings or settings may stand alone, and then give only findings."""
+    origin, folder = find_origin(task, flags)
     reader = _Reader(origin)
+    if reader.gathered.is_whole_task:
+        return _load(reader, origin, folder)
+    reader.document("table_mappings", Mappings)
+    reader.document("replication_task_settings", Settings)
+    reader.findings.raise_problems()
+    return reader.findings
+
+
+def _load(reader: "_Reader", origin: Origin, folder: Path | None) -> Task:
     migration_type = reader.text("migration_type", _migration_type, MigrationType.FULL_LOAD_AND_CDC)
     source, target = reader.endpoint("source"), reader.endpoint("target")
     parts = {
@@ -52,7 +94,9 @@ def load_task(task: str | None, flags: Flags | None = None) -> Task:
         name=location.name,
         state_directory=location.state_directory,
         warnings=tuple(reader.findings.warnings),
-        origin=_without_passwords(origin, location.name),
+        no_effect=reader.findings.no_effect,
+        dms_run=reader.gathered.dms_run,
+        origin=_without_passwords(origin, location.name, reader.gathered.secret_parameters),
         **parts,
     )
 
@@ -64,8 +108,27 @@ def locate_task(task: str | None, flags: Flags | None = None) -> TaskLocation:
         return TaskLocation(origin.name, folder)
     reader = _Reader(origin)
     reader.findings.problems.clear()
-    roles = () if origin.file or "name" in reader.given else ("source", "target")
+    roles = () if origin.file or "name" in reader.given else ROLES
     return reader.location(*(reader.endpoint(role, identity_only=True) for role in roles))
+
+
+def locate_failed_task(task: str | None, flags: Flags) -> tuple[Path, Origin] | None:
+    """The folder in which to note that a task could not start, and the origin for a new one."""
+    file = to_path(task, Path.cwd()) if task and Path(task).is_file() else None
+    try:
+        # A pipe can't be read again.
+        if task and not file and Path(task).exists() and not Path(task).is_dir():
+            return None
+        location = locate_task(task, flags)
+    except ConfigError:
+        # The file is too broken to give a name, but the last run's note may point to it.
+        if file and (saved := read_origin(folder := last_folder(slug(file.stem)))):
+            return (folder, saved) if saved.file == file else None
+        return None
+    saved = read_origin(location.state_directory)
+    if not saved and not file:
+        return None
+    return location.state_directory, saved or Origin(name=location.name, file=file)
 
 
 def remember_task(task: Task) -> None:
@@ -73,11 +136,16 @@ def remember_task(task: Task) -> None:
     write_origin(task.state_directory, task.origin)
 
 
-def _without_passwords(origin: Origin, name: str) -> Origin:
+def _without_passwords(origin: Origin, name: str, secret_parameters: set[str]) -> Origin:
     flags = dict(origin.flags)
-    for role in flags.keys() & {"source", "target"}:
-        if holds_password(flags[role].value or "", role):
-            flags[role] = flags[role].model_copy(update={"value": None})
+    for flag, saved in origin.flags.items():
+        text = saved.value or ""
+        if (flag in ROLES and holds_password(text, flag)) or (
+            flag.startswith(PARAMETER)
+            and flag.removeprefix(PARAMETER) in secret_parameters
+            and REFERENCE.sub("", text)
+        ):
+            flags[flag] = saved.model_copy(update={"value": None})
     return Origin(name=name, file=origin.file, flags=flags)
 
 
@@ -87,11 +155,20 @@ class _Reader:
     def __init__(self, origin: Origin) -> None:
         self.file = origin.file
         self.findings = Findings()
-        self.given = gather(origin, self.findings)
+        self.gathered = gather(origin, self.findings)
+        self.given = self.gathered.values
+
+    def _take(self, flag: str) -> Given | None:
+        self.findings.part = KEYS[flag]
+        given = self.given.get(flag)
+        if given and isinstance(given.value, Unresolved):
+            self._problem(given.value.explained(option(flag)), given)
+            return None
+        return given
 
     def text(self, flag: str, convert: Callable[[str], _T], default: _T | None = None) -> _T | None:
-        if not (given := self.given.get(flag)):
-            return default
+        if not (given := self._take(flag)):
+            return None if flag in self.given else default
         with self.findings.at(given.where):
             if not isinstance(given.value, str):
                 raise ValueError("should be text; put it in quotes")
@@ -100,7 +177,7 @@ class _Reader:
 
     def document(self, flag: str, model: type[_D]) -> _D | None:
         """Inline, as JSON in a string, or in a file."""
-        if not (given := self.given.get(flag)):
+        if not (given := self._take(flag)):
             return None
         value, where = given.value, given.where
         with self.findings.at(where):
@@ -110,20 +187,32 @@ class _Reader:
                 # The AWS CLI marks a path with file://.
                 path = to_path(expand(value).removeprefix("file://"), given.directory)
                 with self.findings.at(f"{where} ({shown(path)})"):
-                    return self.findings.validate(model, read_file(path), str(path))
+                    return self._validate(model, read_file(path), str(path))
                 return None
-            return self.findings.validate(model, value, where)
+            return self._validate(model, value, where)
         return None
 
+    def _validate(self, model: type[_D], value: Any, where: str) -> _D | None:
+        # `aws dms describe-replication-tasks --query` saves the document as one JSON string.
+        if isinstance(value, str) and value.lstrip().startswith("{"):
+            value = parse(value, is_json=True)
+        if issubclass(model, Mappings) and (isinstance(value, list) or lookup(value, "rule-type")):
+            raise ValueError('rules stand in a list named rules; write {"rules": [...]} round them')
+        return self.findings.validate(model, value, where)
+
     def endpoint(self, role: str, *, identity_only: bool = False) -> TargetEndpoint | None:
-        if not (given := self.given.get(role)):
+        given = self._take(role)
+        if base := self.gathered.dms_endpoints.get(role):
+            overlaid = overlaid_endpoint(base, given, role, self.findings)
+            return self.findings.validate(*overlaid) if overlaid else None
+        if not given:
             self._problem(f"no {role}; set {KEYS[role]} or --{role}")
             return None
         with self.findings.at(given.where):
             model, fields = endpoint_fields(
                 given.value, given.directory, role, identity_only=identity_only
             )
-            return model.model_validate(fields, context=self.findings.warnings)
+            return model.model_validate(fields, context=self.findings)
         return None
 
     def mappings(self, source: TargetEndpoint | None) -> Mappings | None:
@@ -163,7 +252,7 @@ class _Reader:
         folder = self.text("state_dir", lambda t: to_path(t, self.given["state_dir"].directory))
         self.findings.raise_problems()
         if name is None and self.file:
-            name = _slug(self.file.stem)
+            name = slug(self.file.stem)
         elif name is None:
             name = _name_from([endpoint.identity for endpoint in endpoints if endpoint])
         return TaskLocation(name, folder or default_folder(name))
@@ -181,16 +270,13 @@ def _migration_type(text: str) -> MigrationType:
 
 
 def _checked_name(text: str) -> str:
+    text = text.strip()
     if not NAME.fullmatch(text) or len(text.encode()) > 255:
         raise ValueError("should be up to 255 letters, digits, hyphens, dots or underscores")
     return text
 
 
-def _slug(text: str) -> str:
-    return re.sub(r"[^\w.-]+", "-", text).strip(".-") or "task"
-
-
 def _name_from(identities: list[str]) -> str:
-    words = (_slug(identity.rstrip("/").rpartition("/")[2])[:20] for identity in identities)
+    words = (slug(identity.rstrip("/").rpartition("/")[2])[:20] for identity in identities)
     digest = hashlib.sha256(" ".join(identities).encode()).hexdigest()
     return f"{'-to-'.join(words)}-{digest[:8]}"

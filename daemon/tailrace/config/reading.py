@@ -10,12 +10,17 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from tailrace.config.document import lookup
+
 MAX_BYTES = 8 * 2**20
 MAX_DEPTH = 20
 MAX_VALUES = 500_000
 
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep; check its brackets and indentation"
 _TOO_MANY = f"holds more than {MAX_VALUES:,} values; use wildcards, or split the task"
+
+_CURLY_QUOTES = tuple("“”„‘’")
+_CURLY = "a curly quote, as word processors write them; replace it with a straight one"
 
 REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
 
@@ -71,6 +76,10 @@ def parse(text: bytes | str, *, is_json: bool) -> Any:
     return data
 
 
+def is_template(document: object) -> bool:
+    return lookup(document, "Resources") is not None
+
+
 def _check_limits(data: object) -> None:
     """Counts a YAML alias each time it is used."""
     level, total = [data], 0
@@ -97,9 +106,12 @@ def _parse_json(text: bytes | str) -> Any:
     try:
         return json.loads(text, parse_int=str, parse_float=str, object_pairs_hook=_to_object)
     except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        if error.doc.startswith(_CURLY_QUOTES, error.pos):
+            raise ValueError(f"{place}: {_CURLY}") from None
         raise ValueError(
-            f"line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}); "
-            "look for a comment, a ``` fence, a stray comma or a missing quote"
+            f"{place}: not valid JSON ({error.msg}); "
+            "look for a comment, a ``` fence, a stray comma, or a missing or curly quote"
         ) from None
     except UnicodeError:
         raise ValueError("not UTF-8 text; save it as UTF-8") from None
@@ -111,6 +123,7 @@ def _parse_yaml(text: bytes | str) -> Any:
     import yaml
 
     anchors: dict[str, Any] = {}
+    tagged: list[str] = []
 
     def build_all(events: Iterator[Any], depth: int) -> Iterator[Any]:
         for event in events:
@@ -127,15 +140,18 @@ def _parse_yaml(text: bytes | str) -> Any:
             if event.anchor not in anchors:
                 raise ValueError(f"{line}: a value that starts with * needs quotes")
             return anchors[event.anchor]
-        if event.tag not in (None, "tag:yaml.org,2002:str"):
-            raise ValueError(f"{line}: tags are not supported; quote a value that starts with !")
         value: Any
         if isinstance(event, yaml.ScalarEvent):
+            if event.implicit[0] and event.value.startswith(_CURLY_QUOTES):
+                raise ValueError(f"{line}: {_CURLY}")
             value = None if event.implicit[0] and event.value in ("null", "~") else event.value
         else:
             value = list(build_all(events, depth + 1))
         if isinstance(event, yaml.MappingStartEvent):
             value = _yaml_object(value[::2], value[1::2], line)
+        if event.tag not in (None, "tag:yaml.org,2002:str"):
+            tagged.append(line)
+            value = _long_form(event.tag, value)
         if event.anchor:
             anchors[event.anchor] = value
         return value
@@ -154,7 +170,21 @@ def _parse_yaml(text: bytes | str) -> Any:
     documents = [document for document in documents if document]
     if len(documents) > 1:
         raise ValueError("holds several YAML documents; keep one to a file")
+    if tagged and not is_template(documents[0]):
+        raise ValueError(
+            f"{tagged[0]}: tags are not supported outside a CloudFormation template; "
+            "quote a value that starts with !"
+        )
     return documents[0] if documents else None
+
+
+def _long_form(tag: str, value: Any) -> dict[str, Any]:
+    """CloudFormation's `!Sub x` as `{"Fn::Sub": x}`."""
+    import yaml
+    from cfn_tools.yaml_loader import multi_constructor
+
+    (name,) = multi_constructor(yaml.BaseLoader(""), tag[1:], yaml.ScalarNode(tag, ""))
+    return {name: value}
 
 
 def _yaml_object(keys: list[Any], values: list[Any], line: str) -> dict[str, Any]:

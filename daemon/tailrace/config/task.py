@@ -1,5 +1,6 @@
 """One replication task, complete and checked."""
 
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
@@ -30,6 +31,15 @@ class MigrationType(Choice):
         return self is not MigrationType.FULL_LOAD
 
 
+@dataclass(frozen=True)
+class DmsRun:
+    """How far DMS had come with a task when it was exported."""
+
+    checkpoint: str
+    is_running: bool
+    has_unloaded_tables: bool
+
+
 class Task(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", hide_input_in_errors=True, defer_build=True
@@ -47,4 +57,6 @@ class Task(BaseModel):
     cdc_stop: CdcStop | None = None
     state_directory: Path  # this task's own folder
     warnings: tuple[str, ...] = ()
+    no_effect: dict[str, list[str]] = {}  # Keys that were given, by where they stand.
+    dms_run: DmsRun | None = None
     origin: Origin = Field(default_factory=Origin, repr=False)

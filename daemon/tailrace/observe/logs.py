@@ -11,9 +11,12 @@ from urllib.parse import quote
 import structlog
 from structlog.typing import EventDict
 
+from tailrace.observe.terminal import printable
+
 MASK = "***"
 
-_URL_PASSWORD = re.compile(r"(://[^\s:/@]*:)[^\s/]+@")
+# `${NAME}` only says where the password is.
+_URL_PASSWORD = re.compile(r"(://[^\s:/@]*:)(?!\$\{\w+\}@[^\s/@]*(?![^\s/]))[^\s/]+@")
 _hidden: list[str] = []
 
 
@@ -99,6 +102,4 @@ def _readable(_logger: object, _method: str, entry: EventDict) -> str:
     head = f"{entry.pop('timestamp')} {entry.pop('level'):<7} {entry.pop('event', '')}"
     traceback = entry.pop("exception", None)
     line = "  ".join([head, *(f"{key}={value}" for key, value in entry.items())])
-    text = f"{line}\n{traceback}" if traceback else line
-    # A table's name or a server's message must not steer the terminal.
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda c: repr(c[0])[1:-1], text)
+    return printable(f"{line}\n{traceback}" if traceback else line)

@@ -136,6 +136,16 @@ def last_status(folder: Path) -> Status | None:
     return None
 
 
+def note_failure(folder: Path, task: str, error: str) -> None:
+    """For a run that ends before it has taken the lock."""
+    descriptor = lock(folder)
+    try:
+        last = last_status(folder) or Status(task, "stopped", "starting")
+        replace_file(folder / STATUS, encode(replace(last, error=error)))
+    finally:
+        os.close(descriptor)
+
+
 def _to_status(document: dict[str, Any]) -> Status:
     def known(kind: type, values: dict[str, Any]) -> dict[str, Any]:
         # The daemon may be of another version than this command.
