@@ -61,15 +61,16 @@ def test_a_life_under_systemd_in_a_deep_folder(task, items, source, target, tail
     assert "already stopped" in task.command("stop").stdout
 
 
-def test_a_killed_task_shows_as_stopped_and_runs_again(task, items):
+def test_a_killed_task_shows_as_stopped_and_runs_again(task, items, tailrace):
     task.start().wait_streaming()
     task.wait_until(lambda: "streaming" in (task.state / "status.json").read_text())
     task.kill()
     status = task.status()
     assert (status["state"], len(status["tables"])) == ("stopped", 1)
 
-    task.environment["PYTHONPROFILEIMPORTTIME"] = "1"
-    trace = task.catch_up().stderr
+    # A process of its own, since a forked one has its imports already.
+    environment = task.environment | {"PYTHONPROFILEIMPORTTIME": "1"}
+    trace = tailrace("run", task.file, "--until-caught-up", **environment).stderr
     assert "structlog" in trace
     assert " rich.cells\n" not in trace
 

@@ -7,6 +7,7 @@ from urllib.parse import unquote, urlsplit
 from tests.config.exports import exported_database, exported_task, save_export
 from tests.config.tasks import REPOSITORY
 from tests.support.equality import assert_equal
+from tests.support.process import free_port
 
 EXPORT = ["tasks.json", "--endpoints", "endpoints.json"]
 
@@ -21,7 +22,8 @@ def test_taking_over_from_dms(tailrace, tmp_path, task, items, source, target):
     target.sql(f"INSERT INTO {items} VALUES (-1, 'kept')")
     file, offset, *_ = source.sql("SHOW BINARY LOG STATUS")[0]
     source.sql("UPDATE items SET name = 'since' WHERE id < 5")
-    checkpoint = f"checkpoint:V1#27#{file}:{offset}:-1:{offset}:6:{file}:4#0#0#*#0#93"
+    # The first offset may be that of the commit event, which has 31 bytes.
+    checkpoint = f"checkpoint:V1#27#{file}:{offset - 31}:-1:{offset}:6:{file}:4#0#0#*#0#93"
     mysql, pg = urlsplit(source.url), urlsplit(target.url)
     endpoints = [
         exported_database("source", "mysql", mysql.hostname, mysql.port, mysql.username),
@@ -68,6 +70,24 @@ def test_a_template_runs_and_a_later_mistake_shows_in_status(
     status = json.loads(tailrace("status", f"{source.name}-test", "--json").stdout)
     assert "did you mean MigrationType?" in status["error"]
     assert status["tables"][0]["rows_loaded"] == 50
+
+
+def test_only_an_explicit_start_gets_past_the_checkpoint_of_dms(tailrace, tmp_path):
+    port = free_port()
+    checkpoint = "checkpoint:V1#1#b.000001:4#0"
+    endpoints = [
+        exported_database(role, engine, "127.0.0.1", port, "dms", Password="x1", DatabaseName="db")
+        for role, engine in (("source", "mysql"), ("target", "postgres"))
+    ]
+    exported = exported_task(RecoveryCheckpoint=checkpoint, Status="running")
+    save_export(tmp_path, [exported], endpoints)
+    for flags in (["--migration-type=cdc", "--start-type=start-replication"], []):
+        refusal = last_line(tailrace("run", *EXPORT, *flags, expect=2))
+        assert checkpoint in refusal["hint"]
+        assert "was running when it was exported" in refusal["error"]
+    assert refusal["hint"] in tailrace("check", "--offline", *EXPORT).stdout
+    # It gets as far as the source, where nothing listens.
+    tailrace("run", *EXPORT, "--start-type=reload-target", expect=1)
 
 
 def test_check_lists_what_has_no_effect(tailrace):

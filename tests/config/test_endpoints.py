@@ -104,7 +104,7 @@ def test_described_endpoint_loads(spelling):
         }
     ).target
     assert (target.identity, target.effective_ssl_mode) == ("postgresql://pg:5433/dw", "none")
-    assert (target.max_file_size, target.load_using_csv) == (512, False)
+    assert target.max_file_size == 512
     assert target.initstmt == "SET a=1, b=2"
 
 

@@ -99,6 +99,23 @@ def test_history_is_not_configuration():
     assert load(migration_type="cdc").cdc_start_position == "b.000001:4"
 
 
+def test_lost_mappings_do_not_mean_the_whole_database():
+    save_export(Path(), [exported_task(TableMappings="")], [MYSQL, POSTGRES])
+    assert "has no TableMappings" in refusal(load, source=SOURCE)
+
+
+@pytest.mark.parametrize(("errored", "unloaded"), [(0, False), (0.0, False), (10, True)])
+def test_an_unfinished_load_is_noticed(errored, unloaded):
+    keys = {
+        "RecoveryCheckpoint": "checkpoint:V1#1#b.000001:4#0",
+        "ReplicationTaskStats": {"TablesErrored": errored},
+        "ReplicationTaskSettings": {"ErrorBehavior": {"DataErrorEscalationCount": errored}},
+    }
+    save_export(Path(), [exported_task(**keys)], [MYSQL, POSTGRES])
+    task = load()
+    assert (task.dms_run.has_unloaded_tables, bool(task.warnings)) == (unloaded, unloaded)
+
+
 def test_keys_with_no_effect_are_listed_by_section():
     listed = load().no_effect
     assert "LobMaxSize" in listed["TargetMetadata"]

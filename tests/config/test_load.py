@@ -97,12 +97,12 @@ def test_files_saved_on_windows(encoding):
 ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 10}]\n" for n in range(12))
 UNREADABLE = [
     ("t.yaml", "[" * 100_000, "nest"),
-    ("t.yaml", "[" * 30 + "]" * 30, "levels deep"),
+    ("t.yaml", "[" * 70 + "]" * 70, "levels deep"),
     ("t.json", "[" * 100_000, "levels deep"),
-    ("t.json", "[" * 30 + "]" * 30, "levels deep"),
+    ("t.json", "[" * 70 + "]" * 70, "levels deep"),
     ("t.yaml", ALIASES, "500,000 values"),
     ("t.yaml", "#" * 9_000_000, "larger than 8 MB"),
-    ("t.yaml", ENDPOINTS * 2, "given twice"),
+    ("t.yaml", ENDPOINTS * 2, "at line 1: the key SourceEndpoint is given twice"),
     ("t.yaml", f"{ENDPOINTS}---\n{ENDPOINTS}", "several YAML documents"),
     ("t.yaml", "# nothing", "should hold keys"),
     ("t.json", "\n", "is empty"),

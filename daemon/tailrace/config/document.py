@@ -53,7 +53,8 @@ class Unsupported:
     refuse: bool = False
 
     def matters(self, value: object) -> bool:
-        return value not in (None, "", [], {}) and fold(str(value)) not in self.harmless
+        text = fold(str(value)).removesuffix(".0")
+        return value not in (None, "", [], {}) and text not in self.harmless
 
 
 @dataclass(frozen=True)

@@ -120,7 +120,8 @@ def holds_password(text: str, role: str) -> bool:
 def with_password_variable(text: str, role: str, variable: str) -> str:
     """The same endpoint, with its password taken from the environment."""
     model, pairs = _any_login(text, role)
-    pairs = [(key, f"${{{variable}}}" if fold(key) == "password" else v) for key, v in pairs]
+    latest = {fold(key): (key, value) for key, value in pairs}
+    pairs = list((latest | {"password": ("Password", f"${{{variable}}}")}).values())
     if "://" in text or "enginename" in fold(text):
         pairs.insert(0, ("EngineName", next(e for e in _ENGINES if _ENGINES[e] is model)))
     return "&".join(f"{key}={quote(str(value), safe='${}/:')}" for key, value in pairs)

@@ -48,7 +48,6 @@ class DatabaseEndpoint(Document):
     after_connect_script: str | None = None
     initstmt: str | None = None
     max_file_size: int = Field(default=32768, ge=1, le=1048576)  # KB
-    load_using_csv: bool = Field(default=True, validation_alias="loadUsingCSV")
 
     @model_validator(mode="after")
     def _check_login(self) -> Self:
@@ -104,6 +103,7 @@ class MySqlEndpoint(DatabaseEndpoint):
     }
 
     port: int = 3306
+    load_using_csv: bool = Field(default=True, validation_alias="loadUsingCSV")
     target_db_type: TargetDbType = TargetDbType.MULTIPLE_DATABASES
 
     @model_validator(mode="after")
@@ -119,7 +119,8 @@ class PostgresEndpoint(DatabaseEndpoint):
         DatabaseEndpoint.ignored
         + """CaptureDdls DdlArtifactsSchema FailTasksOnLobTruncation HeartbeatEnable
         HeartbeatFrequency HeartbeatSchema PluginName SlotName BabelfishDatabaseName TrimSpaceInChar
-        MapJsonbAsClob MapLongVarcharAs MapUnboundedNumericAsString DisableUnicodeSourceFilter"""
+        MapJsonbAsClob MapLongVarcharAs MapUnboundedNumericAsString DisableUnicodeSourceFilter
+        loadUsingCSV"""
     )
     unsupported: ClassVar = DatabaseEndpoint.unsupported | {
         "DatabaseMode": Unsupported("use plain PostgreSQL", ("default",), refuse=True),

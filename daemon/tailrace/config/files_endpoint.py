@@ -85,8 +85,8 @@ Delimiter = Annotated[str, AfterValidator(_delimiter)]
 class FilesEndpoint(Document):
     """Has either `bucket_name` or `directory`. None leaves a choice to the writer."""
 
-    ignored = ENDPOINT_METADATA + "SslMode IgnoreHeaderRows"
-    may_be_empty = ("CsvNullValue", "CsvNoSupValue", "TimestampColumnName")
+    ignored = ENDPOINT_METADATA + "SslMode IgnoreHeaderRows UseCsvNoSupValue CsvNoSupValue"
+    may_be_empty = ("CsvNullValue", "TimestampColumnName")
 
     bucket_name: str | None = Field(default=None, pattern=r"^[A-Za-z0-9._-]{3,255}$")
     bucket_folder: Folder = ""
@@ -110,8 +110,6 @@ class FilesEndpoint(Document):
     csv_null_value: str = "NULL"
     add_column_name: bool = False
     add_trailing_padding_character: bool = False
-    use_csv_no_sup_value: bool = False
-    csv_no_sup_value: str | None = None
 
     include_op_for_full_load: bool = False
     cdc_inserts_only: bool = False

@@ -218,7 +218,10 @@ class _Reader:
     def mappings(self, source: TargetEndpoint | None) -> Mappings | None:
         if "table_mappings" in self.given:
             return self.document("table_mappings", Mappings)
-        if isinstance(source, MySqlEndpoint):
+        if self.gathered.dms_endpoints:
+            # Every DMS task has mappings, so the whole database would be a guess.
+            self._problem("the task has no TableMappings; restore them, or give --table-mappings")
+        elif isinstance(source, MySqlEndpoint):
             if source.database:
                 return Mappings.whole_database(source.database)
             self._problem(

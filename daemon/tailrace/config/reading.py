@@ -13,7 +13,7 @@ from typing import Any
 from tailrace.config.document import lookup
 
 MAX_BYTES = 8 * 2**20
-MAX_DEPTH = 20
+MAX_DEPTH = 60  # A template's other resources, such as firewall rules, nest deeply.
 MAX_VALUES = 500_000
 
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep; check its brackets and indentation"
@@ -190,7 +190,10 @@ def _long_form(tag: str, value: Any) -> dict[str, Any]:
 def _yaml_object(keys: list[Any], values: list[Any], line: str) -> dict[str, Any]:
     if not all(isinstance(key, str) for key in keys):
         raise ValueError(f"{line}: a key should be text; quote a value that starts with {{")
-    own = _to_object(zip(keys, values, strict=True))
+    try:
+        own = _to_object(zip(keys, values, strict=True))
+    except ValueError as error:
+        raise ValueError(f"in the object at {line}: {error}") from None
     inherited = own.pop("<<", {})
     if not isinstance(inherited, dict):
         raise ValueError(f"{line}: << should name one object")

@@ -144,11 +144,11 @@ def _dms_run(keys: dict[str, Any]) -> DmsRun | None:
     if not checkpoint:
         return None
     statistics = lookup(keys, "ReplicationTaskStats")
-    unloaded = ("TablesLoading", "TablesQueued", "TablesErrored")
+    unloaded = [lookup(statistics, f"Tables{state}") for state in ("Loading", "Queued", "Errored")]
     return DmsRun(
         checkpoint,
         is_running=fold(str(lookup(keys, "Status"))) in ("running", "starting", "stopping"),
-        has_unloaded_tables=any(lookup(statistics, key) not in (None, "", "0") for key in unloaded),
+        has_unloaded_tables=any(str(count or "").strip("0. ") for count in unloaded),
     )
 
 
