@@ -1,4 +1,4 @@
-"""Bulk reading from a connection that asyncmy opened. The only user of asyncmy's internals.
+"""Bulk transfers on a connection that asyncmy opened. The only user of asyncmy's internals.
 
 asyncmy buffers whatever the server sends, without limit. This protocol borrows the transport,
 and stops reading while its own buffer is full.
@@ -35,6 +35,9 @@ class PacketStream(asyncio.BufferedProtocol):
         self._buffer = np.empty(buffer_size, np.uint8)
         self._start = self._end = 0
         self._arrived = asyncio.Event()
+        self._drained = asyncio.Event()
+        self._drained.set()
+        self._sequence = 0  # The number of the next packet within this command.
         self._closed = False
         if self._transport is None or self._transport.is_closing():
             raise ConnectionResetError("the connection was lost")
@@ -56,6 +59,13 @@ class PacketStream(asyncio.BufferedProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._closed = True
         self._arrived.set()
+        self._drained.set()
+
+    def pause_writing(self) -> None:
+        self._drained.clear()
+
+    def resume_writing(self) -> None:
+        self._drained.set()
 
     async def _receive(self) -> int:
         """Wait for more bytes, and return how many. Unread bytes move to the buffer's start."""
@@ -74,10 +84,22 @@ class PacketStream(asyncio.BufferedProtocol):
         return self._end - before
 
     def send(self, command: int, payload: bytes) -> None:
+        self._sequence = 0
+        packet = memoryview(bytes([command]) + payload)
+        for start in range(0, len(packet) + 1, MAX_PAYLOAD):
+            self._write(packet[start : start + MAX_PAYLOAD])
+
+    async def send_more(self, payload: bytes | memoryview) -> None:
+        """Continue the command with a short packet, once the server has taken the earlier ones."""
+        await self._drained.wait()
+        self._write(payload)
+
+    def _write(self, payload: bytes | memoryview) -> None:
         if self._transport.is_closing():
             raise ConnectionResetError("the connection was lost")
-        header = (len(payload) + 1).to_bytes(HEADER, "little")
-        self._transport.write(header + bytes([command]) + payload)
+        header = (len(payload) | self._sequence % 256 << 24).to_bytes(HEADER, "little")
+        self._sequence += 1
+        self._transport.write(header + payload)
 
     async def _read_into(self, out: bytearray, size: int) -> None:
         while size:
@@ -93,7 +115,7 @@ class PacketStream(asyncio.BufferedProtocol):
         while length == MAX_PAYLOAD:
             header = bytearray()
             await self._read_into(header, HEADER)
-            length = int.from_bytes(header[:3], "little")
+            length, self._sequence = int.from_bytes(header[:3], "little"), header[3] + 1
             await self._read_into(packet, length)
         if packet[0] == _ERROR:
             code = int.from_bytes(packet[1:3], "little")

@@ -1,0 +1,168 @@
+"""A connection to the target, which reports warnings and sends LOAD DATA from memory.
+
+After the login the driver is out of the way. It is never told that it may read local files, and
+nothing here opens one, whatever name the server asks for.
+"""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from asyncmy.constants import CLIENT, COMMAND
+
+from tailrace.config.endpoints import MySqlEndpoint
+from tailrace.connect.mysql import MySql, Refused
+from tailrace.model.errors import TableError
+from tailrace.model.schema import TableName
+from tailrace.wire.packets import MAX_PAYLOAD, parse_length
+
+_OK, _FILE_WANTED, _NULL, _END = 0x00, 0xFB, 0xFB, 0xFE
+_MORE_RESULTS = 8
+_BUFFER_BYTES, _FILE_PACKET_BYTES = 64 << 10, 256 << 10
+# Strict mode would refuse values that a source can hold. Its work is done by reading warnings.
+_SETTINGS = """
+    SET sql_mode = 'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES,NO_ENGINE_SUBSTITUTION',
+        foreign_key_checks = 0, unique_checks = 1, sql_safe_updates = 0, sql_notes = 1,
+        sql_big_selects = 1, innodb_lock_wait_timeout = 600, completion_type = 0, @tailrace = 1
+        /*!80030 , sql_generate_invisible_primary_key = 0 */;
+    SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED"""
+# The server's own texts for these quote the row's values.
+_VALUE_FAULTS = {
+    code: meaning
+    for meaning, codes in {
+        "two rows have the same unique value": (1062, 1586, 1859),
+        "a value is out of range": (1264, 1690),
+        "a value would be cut or changed": (1265, 1406),
+        "a value doesn't suit the type": (1292, 1300, 1366, 1367, 1411, 1525, 1977, 3854, 3988),
+        "a value isn't valid JSON": (3140, 3141),
+        "a row fits no partition": (1526,),
+    }.items()
+    for code in codes
+}
+_PLACE = re.compile(r"(?s).* for ((?:column|key) (?:'[^']*'|`.*`))")
+
+Row = list[str]
+
+
+class Result(NamedTuple):
+    rows: list[Row]  # NULL is the empty text.
+    warnings: int = 0
+
+
+@contextmanager
+def blaming(table: TableName) -> Iterator[None]:
+    try:
+        yield
+    except Refused as error:
+        message = error.message
+        hint = error.hint or "change the target table, or its grants, to take the source's rows"
+        if meaning := _VALUE_FAULTS.get(error.code):
+            place = f", in {match[1]}" if (match := _PLACE.match(message)) else ""
+            message = f"on the target, {meaning}{place} (error {error.code})"
+        raise TableError(table, message, hint=hint) from None
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("\\", "\\\\").replace("'", "''").replace("\0", "\\0") + "'"
+
+
+class Session:
+    def __init__(self, connection: MySql, endpoint: MySqlEndpoint) -> None:
+        self.is_mariadb = connection.is_mariadb
+        self.loads_files = False
+        self.packet_limit = 0
+        # Temporary tables, by purpose and definition: each one's name, and whether it is large.
+        self.stages: dict[tuple[str, str], tuple[str, bool]] = {}
+        self._connection = connection
+        self._endpoint = endpoint
+        self._stream = connection.take_over(_BUFFER_BYTES)
+
+    @classmethod
+    async def connect(cls, endpoint: MySqlEndpoint) -> "Session":
+        connection = await MySql.connect(endpoint, client_flag=CLIENT.LOCAL_FILES)
+        try:
+            with connection.explained():
+                session = cls(connection, endpoint)
+            ((local_infile, packet),) = await session.rows(
+                f"{_SETTINGS}; SELECT @@local_infile, @@max_allowed_packet"
+            )
+        except BaseException:
+            connection.abort()
+            raise
+        session.loads_files = endpoint.load_using_csv and local_infile == "1"
+        session.packet_limit = int(packet) - 16
+        return session
+
+    async def run(self, sql: str | bytes, *, patient: bool = False) -> Result:
+        """Send one or more statements in one round trip, and return the last one's result."""
+        with self._connection.explained():
+            async with asyncio.timeout(None if patient else self._endpoint.execute_timeout):
+                self._stream.send(COMMAND.COM_QUERY, sql.encode() if isinstance(sql, str) else sql)
+                more = True
+                while more:
+                    result, more = await self._read_result()
+                return result
+
+    async def rows(self, sql: str) -> list[Row]:
+        return (await self.run(sql)).rows
+
+    async def value(self, sql: str) -> str:
+        rows = await self.rows(sql)
+        return rows[0][0] if rows else ""
+
+    async def load(self, sql: str, data: AsyncIterator[memoryview]) -> Result:
+        """Run a LOAD DATA LOCAL statement on `data`."""
+        step = min(_FILE_PACKET_BYTES, self.packet_limit)
+        with self._connection.explained():
+            self._stream.send(COMMAND.COM_QUERY, sql.encode())
+            if (await self._stream.read_packet())[0] != _FILE_WANTED:
+                raise ConnectionError("it didn't ask for the rows of LOAD DATA")
+            async for chunk in data:
+                for start in range(0, len(chunk), step):
+                    await self._stream.send_more(chunk[start : start + step])
+            await self._stream.send_more(b"")
+            return (await self._read_result())[0]
+
+    async def refuse_warnings(self, result: Result, expected: int = 0) -> None:
+        """Call this right after the statement. `expected` of its warnings are harmless."""
+        if not result.warnings:
+            return
+        if expected and int(await self.value("SHOW COUNT(*) WARNINGS")) <= expected:
+            return
+        warnings = [(int(code), text) for _, code, text in await self.rows("SHOW WARNINGS")]
+        # The harmless ones are of the code 1265, so any other is the better clue.
+        code, text = min(warnings, key=lambda w: w[0] == 1265, default=(1265, ""))
+        raise Refused(self._endpoint.identity, code, text)
+
+    async def _read_result(self) -> tuple[Result, bool]:
+        """One statement's result, and whether another follows."""
+        read = self._stream.read_packet
+        packet, rows = await read(), []
+        if packet[0] == _FILE_WANTED:
+            raise ConnectionError("it asked for a file, and none was offered")
+        if packet[0] != _OK:
+            old_ending = self._stream.sends_eof_after_columns
+            for _ in range(parse_length(bytes(packet), 0)[0] + old_ending):
+                await read()
+            while (packet := await read())[0] != _END or len(packet) >= MAX_PAYLOAD:
+                rows.append(_fields(bytes(packet)))
+            if old_ending:
+                return Result(rows), bool(packet[3] & _MORE_RESULTS)
+        _, at = parse_length(bytes(packet), 1)  # Rows affected, then the id inserted.
+        _, at = parse_length(bytes(packet), at)
+        warnings = int.from_bytes(packet[at + 2 : at + 4], "little")
+        return Result(rows, warnings), bool(packet[at] & _MORE_RESULTS)
+
+    def abort(self) -> None:
+        self._connection.abort()
+
+
+def _fields(packet: bytes) -> Row:
+    fields, at = [], 0
+    while at < len(packet):
+        length, at = (0, at + 1) if packet[at] == _NULL else parse_length(packet, at)
+        fields.append(packet[at : at + length].decode(errors="replace"))
+        at += length
+    return fields

@@ -1,0 +1,244 @@
+"""The statements that write rows, within one transaction."""
+
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+
+import pyarrow as pa
+
+from tailrace.model.errors import TableError
+from tailrace.model.progress import Claim, TableState
+from tailrace.model.schema import Cascade, Kind, TableName, TableSchema
+from tailrace.targets.mysql.ddl import is_unique, later_indexes, modern
+from tailrace.targets.mysql.keyless import delete_copies, listed
+from tailrace.targets.mysql.layout import Field, Layout, Match
+from tailrace.targets.mysql.session import Session, blaming
+from tailrace.targets.mysql.stages import Stages, definitions, index_on, numbered
+from tailrace.targets.mysql.transfer import Transfer, count_blanks
+from tailrace.targets.relational.batches import Batches
+from tailrace.targets.relational.collapse import NetEffect
+
+# A much longer list would overrun the range optimizer's memory, and scan the table.
+_LISTED_KEYS = 5000
+
+
+class MySqlWriter:
+    """A stage is called `s`, and the table `t`. The session's database is the control schema."""
+
+    def __init__(
+        self,
+        session: Session,
+        control_schema: str,
+        find_layout: Callable[[Session, TableSchema], Awaitable[Layout]],
+    ) -> None:
+        self._session = session
+        self._stages = Stages(session, control_schema)
+        self._find_layout = find_layout
+        self._layouts: dict[TableName, Layout] = {}
+        self._colliding: set[TableName] = set()
+        self._lists: list[str] = []
+
+    def blaming(self, table: TableName) -> AbstractContextManager[None]:
+        return blaming(table)
+
+    async def learn(self, table: TableState) -> None:
+        layout = self._layouts[table.name] = await self._find_layout(self._session, table.schema)
+        # A unique index may be being built, and even a passing duplicate would fail that.
+        awaited = table.claim is Claim.TABLE and any(map(is_unique, later_indexes(table.schema)))
+        if layout.has_unique_indexes or awaited:
+            self._colliding.add(table.name)
+
+    def has_unique_indexes(self, table: TableName) -> bool:
+        return table in self._colliding
+
+    async def load(self, table: TableState, batches: Batches) -> None:
+        layout = self._layouts[table.name]
+        merges = table.claim is Claim.SHARED and table.schema.key
+        if merges or any(match.converts for match in layout.written):
+            async for batch in batches:
+                await (self._upsert if merges else self._insert)(table, batch)
+        else:
+            transfer = Transfer(self._session, table.name, layout.sql_name, layout.written)
+            await transfer.stream(batches)
+
+    async def write(self, table: TableState, effect: NetEffect) -> None:
+        await self._stages.trim()
+        if len(effect.deletes) and table.schema.key:
+            await self._delete(table, effect.deletes)
+        elif len(effect.deletes):
+            layout = self._layouts[table.name]
+            await delete_copies(self._session, self._stages, table.name, layout, effect.deletes)
+        if len(effect.upserts):
+            await self._upsert(table, effect.upserts)
+        if len(effect.inserts):
+            await self._insert(table, effect.inserts)
+
+    async def _insert(self, table: TableState, rows: pa.RecordBatch, verb: str = "INSERT") -> None:
+        layout = self._layouts[table.name]
+        name, matches = layout.sql_name, layout.written
+        if any(match.converts for match in matches):
+            stage = await self._stages.fill(table.name, matches, rows)
+            columns = _names([match.target for match in matches])
+            await self._copy(f"{verb} INTO {name} ({columns}) SELECT * FROM {stage}", layout, rows)
+        else:
+            replaces = verb == "REPLACE"
+            await Transfer(self._session, table.name, name, matches, replace=replaces).send(rows)
+
+    async def _copy(self, sql: str, layout: Layout, rows: pa.RecordBatch) -> None:
+        result = await self._session.run(sql)
+        await self._session.refuse_warnings(result, 2 * count_blanks(layout.written, rows))
+
+    def _key(self, table: TableState) -> list[Match]:
+        return [self._layouts[table.name].matches[name] for name in table.schema.key]
+
+    async def _delete(self, table: TableState, rows: pa.RecordBatch) -> None:
+        layout, key = self._layouts[table.name], self._key(table)
+        seeks, first = layout.can_seek(key), key[0]
+        if seeks and len(key) == 1 and first.source.kind is Kind.INTEGER and not first.converts:
+            for start in range(0, len(rows), _LISTED_KEYS):
+                keys = listed(rows.column(first.source.name)[start : start + _LISTED_KEYS])
+                sql = f"DELETE FROM {layout.sql_name} WHERE {first.target.sql} IN ({keys})"
+                await self._session.run(sql)
+            return
+        stage = await self._stages.fill(table.name, key, rows, 0 if seeks else len(key))
+        joined = _joined(f"{stage} s", layout, _same_key(key), seeks)
+        await self._session.run(f"DELETE t FROM {joined}")
+
+    async def _upsert(self, table: TableState, rows: pa.RecordBatch) -> None:
+        layout = self._layouts[table.name]
+        # REPLACE and ON DUPLICATE KEY act on whichever row collides, on any unique index.
+        by_key_alone = layout.has_key_index and table.name not in self._colliding
+        if layout.own:
+            await self._upsert_keeping_own(table, rows, by_key_alone)
+        elif by_key_alone:
+            await self._insert(table, rows, "REPLACE")
+        else:
+            await self._delete(table, rows)
+            await self._insert(table, rows)
+
+    async def _upsert_keeping_own(
+        self, table: TableState, rows: pa.RecordBatch, by_key_alone: bool
+    ) -> None:
+        """Columns that only the target has keep their values."""
+        layout, key = self._layouts[table.name], self._key(table)
+        matches = key + [match for match in layout.written if match not in key]
+        seeks = layout.can_seek(key)
+        stage = await self._stages.fill(table.name, matches, rows, 0 if seeks else len(key))
+        values = {m.target.sql: f"s.c{n}" for n, m in enumerate(matches) if not m.target.computed}
+        name, columns, selected = layout.sql_name, ", ".join(values), ", ".join(values.values())
+        if by_key_alone:
+            changes = ", ".join(f"{name}.{column} = {value}" for column, value in values.items())
+            sql = f"INSERT INTO {name} ({columns}) SELECT {selected} FROM {stage} s"
+            await self._copy(f"{sql} ON DUPLICATE KEY UPDATE {changes}", layout, rows)
+            return
+        keys, own = numbered([match.target for match in key]), numbered(layout.own, "own")
+        definition = f"{definitions(keys + own)}, {index_on(keys)}"
+        kept = await self._stages.empty("own", definition, len(rows))
+        joined = _joined(f"{stage} s", layout, _same_key(key), seeks)
+        await self._session.run(
+            f"INSERT INTO {kept} SELECT {_names(keys, 's.')}, {_names(layout.own, 't.')}"
+            f" FROM {joined}; DELETE t FROM {joined}"
+        )
+        same = " AND ".join(f"k.{field.sql} = s.{field.sql}" for field in keys)
+        for sql in (
+            f"({columns}, {_names(layout.own)}) SELECT {selected}, {_names(own, 'k.')}"
+            f" FROM {stage} s JOIN {kept} k ON {same}",
+            f"({columns}) SELECT {selected} FROM {stage} s LEFT JOIN {kept} k ON {same}"
+            " WHERE k.c0 IS NULL",
+        ):
+            await self._copy(f"INSERT INTO {name} {sql}", layout, rows)
+
+    def column(self, table: TableName, name: str) -> str:
+        return self._layouts[table].matches[name].target.sql
+
+    async def list_keys(self, cascade: Cascade, keys: pa.RecordBatch) -> str:
+        await self.drop_lists()
+        layout = self._layouts[cascade.child]
+        matches = [layout.matches[name] for name in cascade.columns]
+        width = len(matches)
+        named = [
+            Match(replace(match.source, name=name), replace(match.target, nullable=True))
+            for name, match in zip(keys.schema.names, matches * 2, strict=False)
+        ]
+        stage = await self._stages.fill(cascade.child, named, keys, width)
+        selected = ", ".join(f"c{n} AS {name}" for n, name in enumerate(keys.schema.names))
+        return f"(SELECT {selected} FROM {stage})"
+
+    async def list_children(self, cascade: Cascade, keys: str, selected: list[str]) -> str | None:
+        name = f"tailrace_list_{len(self._lists)}"
+        found = await self._session.value(
+            f"CREATE TEMPORARY TABLE {name} ENGINE = InnoDB"
+            f" SELECT {', '.join(selected)} FROM {self._children(cascade, keys)};"
+            f"SELECT 1 FROM {name} LIMIT 1"
+        )
+        self._lists.append(name)
+        return name if found else None
+
+    async def drop_lists(self) -> None:
+        if self._lists:
+            await self._session.run(f"DROP TEMPORARY TABLE {', '.join(self._lists)}")
+            self._lists = []
+
+    async def delete_children(self, cascade: Cascade, keys: str) -> None:
+        await self._session.run(f"DELETE t FROM {self._children(cascade, keys)}")
+
+    async def update_children(self, cascade: Cascade, keys: str, values: dict[str, str]) -> None:
+        # A cascade leaves ON UPDATE CURRENT_TIMESTAMP columns as they are.
+        matches = self._layouts[cascade.child].written
+        changes = {m.target.sql: f"t.{m.target.sql}" for m in matches if m.target.stamps_updates}
+        changes |= {self.column(cascade.child, name): value for name, value in values.items()}
+        settings = ", ".join(f"t.{name} = {value}" for name, value in changes.items())
+        result = await self._session.run(f"UPDATE {self._children(cascade, keys)} SET {settings}")
+        await self._session.refuse_warnings(result)
+
+    def _children(self, cascade: Cascade, keys: str) -> str:
+        """The join of `keys` with their children, by the source's idea of equal text."""
+        layout, conditions = self._layouts[cascade.child], []
+        matches = [layout.matches[name] for name in cascade.columns]
+        seeks = layout.can_seek(matches)
+        for number, match in enumerate(matches):
+            sides = [f"t.{match.target.sql}", f"w.o{number}"]
+            if match.source.collation and modern(match.source.collation) != match.target.collation:
+                collation = _comparing_collation(cascade, layout, match.source.collation)
+                charset = collation.partition("_")[0]
+                sides = [f"CONVERT({side} USING {charset}) COLLATE {collation}" for side in sides]
+            conditions.append(" = ".join(sides))
+        return _joined(f"{keys} w", layout, " AND ".join(conditions), seeks)
+
+
+def _comparing_collation(cascade: Cascade, layout: Layout, wanted: str) -> str:
+    """The source's collation, or the same rules of another Unicode version."""
+    kindred = re.sub(r"^utf8mb4_0900_(?=a)", "utf8mb4_uca1400_nopad_", wanted)
+    for collation in (wanted, kindred):
+        if layout.dialect.knows(collation):
+            return collation
+    if wanted.endswith(("_0900_bin", "_nopad_bin")):
+        return layout.dialect.collation(wanted)
+    raise TableError(
+        cascade.child,
+        f"the foreign key {cascade.name} cascaded, and the target can't compare under {wanted}",
+        hint="give that key a collation that both servers have",
+    )
+
+
+def _names(fields: Sequence[Field], prefix: str = "") -> str:
+    return ", ".join(prefix + field.sql for field in fields)
+
+
+def _same_key(key: Sequence[Match]) -> str:
+    conditions = [f"t.{match.target.sql} = s.c{number}" for number, match in enumerate(key)]
+    return " AND ".join(
+        conditions
+        + [
+            f"CAST(t.{match.target.sql} AS BINARY) = CAST(s.c{number} AS BINARY)"
+            for number, match in enumerate(key)
+            if match.may_merge
+        ]
+    )
+
+
+def _joined(keys: str, layout: Layout, condition: str, seeks: bool) -> str:
+    """A stage has no statistics, so the order is given: look each key up, or else scan once."""
+    tables = [keys, f"{layout.sql_name} t"]
+    return f"{' STRAIGHT_JOIN '.join(tables if seeks else tables[::-1])} ON {condition}"
