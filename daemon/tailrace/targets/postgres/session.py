@@ -70,6 +70,7 @@ class Session:
 
     def __init__(self, driver: Any) -> None:
         self.execute, self.fetch, self.value = driver.execute, driver.fetch, driver.fetchval
+        self.copy_out = driver.copy_from_query
         self.version: int = driver.get_server_version().major
         self.bypasses_triggers = False
         # Temporary tables, by their column types: each one's name, and the rows it has been sent.

@@ -1,0 +1,82 @@
+"""Reading a target back. A reader has connections of its own, and takes no lease.
+
+Tables are named and typed as the target sees them, after the rules. Errors are sorted as a
+target's are.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import AbstractAsyncContextManager, aclosing
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tailrace.model.arrow import take
+from tailrace.model.progress import Records
+from tailrace.model.schema import TableSchema
+
+
+@dataclass(frozen=True)
+class Found:
+    """Rows of a target, in the types of `model.arrow`."""
+
+    rows: pa.RecordBatch
+    # By column, the rows whose value its type can't hold, such as 300 for a TINYINT. It is NULL.
+    unfit: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
+    # Only for the changes that files hold: each row's Op. AFTER replaces the row with its key.
+    ops: NDArray[np.int64] | None = None
+
+
+Part = AsyncGenerator[Found, None]
+
+
+class Snapshot(Protocol):
+    """One table and the task's records, as of one commit."""
+
+    records: Records
+
+    def parts(self, columns: Sequence[str]) -> list[Part]:
+        """They may be read at the same time. All changes are in one of them, in their order."""
+
+    async def as_stored(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        """What these rows would read back as, where the target respells values."""
+
+
+class Failure(NamedTuple):
+    """A row of DMS's awsdms_validation_failures_v1."""
+
+    task_name: str
+    table_owner: str
+    table_name: str
+    failure_time: datetime  # In UTC, without a zone.
+    key_type: str
+    key: str
+    failure_type: str
+    details: str
+
+
+class Reader(ABC):
+    async def __aenter__(self) -> Self:
+        return self
+
+    @abstractmethod
+    async def __aexit__(self, *_: object) -> None: ...
+
+    @abstractmethod
+    def snapshot(self, table: TableSchema, parts: int = 1) -> AbstractAsyncContextManager[Snapshot]:
+        """`parts` is the most that the table is split into."""
+
+    async def read(
+        self, table: TableSchema, columns: Sequence[str]
+    ) -> AsyncGenerator[pa.RecordBatch, None]:
+        """A database's rows, but for those with an unfit value: no source row became them."""
+        async with self.snapshot(table) as snapshot:
+            [part] = snapshot.parts(columns)
+            async with aclosing(part):
+                async for found in part:
+                    unfit = np.any(list(found.unfit.values()), axis=0)
+                    yield take(found.rows, np.flatnonzero(~unfit)) if found.unfit else found.rows

@@ -1,0 +1,16 @@
+"""Picks the reader of a task's target. Each is imported only when it is used."""
+
+from tailrace.config.endpoints import PostgresEndpoint
+from tailrace.config.task import Task
+from tailrace.model.reader import Reader
+
+
+def reader_for(task: Task) -> Reader:
+    """Use it with `async with`."""
+    if isinstance(task.target, PostgresEndpoint):
+        from tailrace.targets.postgres.reader import PostgresReader
+
+        return PostgresReader(task)
+    from tailrace.targets.mysql.reader import MySqlReader
+
+    return MySqlReader(task)
