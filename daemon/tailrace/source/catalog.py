@@ -33,8 +33,9 @@ async def list_tables(connection: MySql) -> list[tuple[TableName, bool]]:
 async def describe_server(connection: MySql) -> Server:
     """Asks once for each connection."""
     if connection not in _SERVERS:
-        [(version, ignores_case, explicit_timestamps)] = await connection.query(
-            "SELECT version(), @@lower_case_table_names, @@global.explicit_defaults_for_timestamp"
+        [(version, ignores_case, explicit_timestamps, collation, engine)] = await connection.query(
+            "SELECT version(), @@lower_case_table_names, @@global.explicit_defaults_for_timestamp,"
+            " @@global.collation_server, lower(@@global.default_storage_engine)"
         )
         charsets = await connection.query(
             "SELECT character_set_name, default_collate_name, maxlen"
@@ -44,9 +45,11 @@ async def describe_server(connection: MySql) -> Server:
         _SERVERS[connection] = Server(
             connection.is_mariadb,
             major * 10000 + minor * 100 + patch,
-            {name: Charset(collation, int(width)) for name, collation, width in charsets},
+            {name: Charset(default, int(width)) for name, default, width in charsets},
             bool(ignores_case),
             bool(explicit_timestamps),
+            collation,
+            engine,
         )
     return _SERVERS[connection]
 

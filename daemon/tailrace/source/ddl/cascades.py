@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from tailrace.model.alteration import Alteration
 from tailrace.model.errors import TableError
 from tailrace.model.schema import Action, Cascade, TableName, TableSchema
 
@@ -22,6 +23,22 @@ def _own_cascades(table: TableSchema) -> list[Cascade]:
         for key in table.foreign_keys
         if (actions := (key.on_delete, key.on_update)) != (Action.NONE, Action.NONE)
     ]
+
+
+def changes_cascades(alteration: Alteration, table: TableSchema) -> bool:
+    """Whether `table`, as it is afterwards, may need its cascades worked out again.
+
+    They change with a cascading foreign key of the table or of an ancestor, and with the name of
+    an ancestor, or the names and places of its columns.
+    """
+    before, after = alteration.before, alteration.after
+    names = (alteration.table, alteration.renamed_to)
+    is_ancestor = any(cascade.parent in names for cascade in table.cascades)
+    if not (is_ancestor or table.name in names):
+        return False
+    if before is None or after is None or _own_cascades(before) != _own_cascades(after):
+        return True
+    return is_ancestor and (before.name, before.column_names) != (after.name, after.column_names)
 
 
 def cascades_of(table: TableSchema, lookup: Lookup) -> tuple[Cascade, ...]:

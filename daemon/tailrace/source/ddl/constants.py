@@ -97,6 +97,8 @@ def _stored(literal: Literal, column: Column, session: Session) -> str | None:
             return text.rstrip(" ") if column.data_type == "char" else text
         case Kind.ENUM | Kind.SET if literal.kind != "number":
             return _labels(_text(literal, column, session).rstrip(" "), column)
+        case Kind.JSON if literal.kind == "string" and literal.text in ("{}", "[]", "null"):
+            return literal.text
     return None
 
 
@@ -248,7 +250,9 @@ def implicit_value(column: Column, session: Session) -> str:
     """What existing rows get in a new NOT NULL column that has no default."""
     if column.kind is Kind.ENUM:
         return column.labels[0]
-    if column.kind in (Kind.JSON, Kind.GEOMETRY) or column.data_type == "vector":
+    if column.kind is Kind.JSON:
+        return "null"
+    if column.kind is Kind.GEOMETRY or column.data_type == "vector":
         raise Unclear(f"existing rows get no valid value in the new column {column.name}")
     if column.kind in (Kind.TEXT, Kind.SET):
         return _ZEROS.get(column.data_type, "")

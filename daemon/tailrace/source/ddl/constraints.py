@@ -14,6 +14,7 @@ _INDEX_KINDS = {
     "SPATIAL": IndexKind.SPATIAL,
 }
 _ACTIONS = {"CASCADE": Action.CASCADE, "SET NULL": Action.SET_NULL}
+_FOLLOWERS = ("ALGORITHM", "LOCK", "WAIT", "NOWAIT", "PARTITION", "REMOVE")
 HASHED = "USING HASH"
 HIDDEN = ("INVISIBLE", "IGNORED")
 
@@ -59,7 +60,7 @@ def read_index(parser: Parser, name: str, kind: IndexKind, using: str) -> Index:
     """From its list of parts on."""
     parts = parser.listed(lambda: _read_part(parser))
     plugin = comment = hidden = ""
-    while not (parser.at_item_end or parser.at("ALGORITHM", "LOCK", "PARTITION", "REMOVE")):
+    while not (parser.at_item_end or parser.at(*_FOLLOWERS)):
         if parser.at("USING", "TYPE"):
             using = read_index_type(parser)
         elif parser.take("WITH PARSER"):

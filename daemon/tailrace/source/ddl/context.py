@@ -22,6 +22,7 @@ class Mode(IntFlag):
     NO_BACKSLASH_ESCAPES = 1 << 20
     STRICT_TRANS_TABLES = 1 << 21
     STRICT_ALL_TABLES = 1 << 22
+    NO_ENGINE_SUBSTITUTION = 1 << 30
     PAD_CHAR_TO_FULL_LENGTH = 1 << 31
     EMPTY_STRING_IS_NULL = 1 << 32  # In MariaDB.
 
@@ -38,6 +39,8 @@ class Server:
     charsets: Mapping[str, Charset]
     ignores_case: bool = False  # In the names of tables and databases.
     explicit_timestamps: bool = True  # explicit_defaults_for_timestamp
+    collation: str = ""  # What a new database gets.
+    engine: str = "innodb"  # What a new table gets.
 
     def runs(self, version: int, only_mariadb: bool) -> bool:
         """Whether it runs a version comment."""

@@ -6,7 +6,7 @@ from tailrace.model.schema import Partitioning, TableName, TableSchema
 from tailrace.source.ddl.assembly import assemble, with_timestamp_magic
 from tailrace.source.ddl.columns import ColumnDefinition, read_column
 from tailrace.source.ddl.constraints import Constraint, at_constraint, read_constraint
-from tailrace.source.ddl.context import Server, Session, Unclear
+from tailrace.source.ddl.context import Mode, Server, Session, Unclear
 from tailrace.source.ddl.parser import Parser
 from tailrace.source.ddl.partitioning import read_partitioning
 
@@ -57,7 +57,7 @@ class Options:
         """The arguments are collations, and are empty if unknown."""
         charset = self.charset
         if charset == "default":
-            charset, inherited = "", of_database
+            charset, inherited = of_database.partition("_")[0] * server.mariadb, of_database
         if not (charset or self.collation or inherited):
             raise Unclear("its database's character set is not known")
         return server.encoding(charset, self.collation, inherited)
@@ -98,8 +98,11 @@ def read_table(parser: Parser, name: TableName, database_collation: str) -> Tabl
             partitioning = _read_partitioning(parser)
         elif not (options.read(parser) or parser.take(",", ";", "START TRANSACTION")):
             parser.pass_unknown()
-    table = TableSchema(name, (), engine="innodb", partitioning=partitioning)
+    table = TableSchema(name, (), engine=parser.server.engine, partitioning=partitioning)
     table = options.apply(table, parser.server, database_collation)
+    is_certain = session.printed or session.has(Mode.NO_ENGINE_SUBSTITUTION)
+    if not (is_certain or table.engine in ("innodb", "myisam", "memory", parser.server.engine)):
+        raise Unclear(f"the source may have used another engine than {table.engine}")
     columns = [definition.column(session, table.collation) for definition in definitions]
     names = [column.name for column in columns]
     table = replace(table, columns=with_timestamp_magic(columns, names, session))

@@ -1,13 +1,23 @@
 """The small pieces of grammar that every kind of DDL shares."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from tailrace.model.schema import TableName
-from tailrace.source.ddl.context import Mode, Session, Unclear
+from tailrace.source.ddl.context import Mode, Server, Session, Unclear
 from tailrace.source.tokens import Cursor, Token, tokenize
 
 Item = TypeVar("Item")
+
+
+def tokens_of(sql: str, sql_mode: int, server: Server | None) -> Iterator[Token]:
+    """With no server, every version comment is read."""
+    return tokenize(
+        sql,
+        backslash_escapes=not sql_mode & Mode.NO_BACKSLASH_ESCAPES.value,
+        ansi_quotes=bool(sql_mode & Mode.ANSI_QUOTES.value),
+        runs=lambda *comment: server is None or server.runs(*comment),
+    )
 
 
 class Parser(Cursor):
@@ -15,12 +25,7 @@ class Parser(Cursor):
         self.session = session
         self.server = session.server
         if isinstance(text, str):
-            text = tokenize(
-                text,
-                backslash_escapes=not session.has(Mode.NO_BACKSLASH_ESCAPES),
-                ansi_quotes=session.has(Mode.ANSI_QUOTES),
-                runs=lambda *comment: session.printed or session.server.runs(*comment),
-            )
+            text = tokens_of(text, session.sql_mode, None if session.printed else session.server)
         super().__init__(text)
 
     def unknown(self) -> Unclear:
@@ -110,6 +115,9 @@ class Parser(Cursor):
         else:
             self.advance()
 
-    def wait_option(self) -> None:
-        if self.take("WAIT", "NOWAIT") == "WAIT":
-            self.advance()
+    def pass_locking(self) -> bool:
+        """Pass over a clause that only says how the server goes about its work."""
+        word = self.take("ALGORITHM", "LOCK", "WAIT", "NOWAIT")
+        if word and word != "NOWAIT":
+            self.setting()
+        return bool(word)
