@@ -47,6 +47,8 @@ def _convert(value: str, source: str, target: str) -> str:
         return value
     if source == "boolean" and target.startswith(_NUMBERS):
         return f"{value}::integer::{target}"
+    if source.startswith(_NUMBERS) and target == "boolean":
+        return f"({value} <> 0)"
     if source == "bytea" and target == "uuid":
         return f"encode({value}, 'hex')::uuid"
     if source == "uuid" and target == "bytea":

@@ -1,0 +1,108 @@
+"""MySQL doesn't log what a foreign key does to child rows. Database targets repeat it."""
+
+from random import Random
+
+import pymysql
+
+from tests.support.equality import assert_equal
+from tests.support.kinds import DATABASE_TARGETS, on_targets
+from tests.support.task import table_mappings
+from tests.support.writer import COLLISIONS, Writer
+
+pytestmark = on_targets(*DATABASE_TARGETS)
+
+CASCADE_MAKES_A_DUPLICATE = 1761
+BOTH = "ON DELETE CASCADE ON UPDATE CASCADE"
+FAMILY = f"""
+    CREATE TABLE top (id INT PRIMARY KEY);
+    CREATE TABLE middle (p INT, id INT, PRIMARY KEY (p, id),
+        FOREIGN KEY (p) REFERENCES top (id) {BOTH});
+    CREATE TABLE bottom (id INT PRIMARY KEY, p INT, m INT,
+        FOREIGN KEY (p, m) REFERENCES middle (p, id) {BOTH});
+    CREATE TABLE nulled (id INT PRIMARY KEY, p INT,
+        FOREIGN KEY (p) REFERENCES top (id) ON DELETE SET NULL ON UPDATE SET NULL);
+    CREATE TABLE keyless (p INT, v INT, FOREIGN KEY (p) REFERENCES top (id) {BOTH});
+    CREATE TABLE tree (id INT PRIMARY KEY, up INT,
+        FOREIGN KEY (up) REFERENCES tree (id) ON DELETE CASCADE)"""
+WRITES = [
+    *["INSERT IGNORE INTO top VALUES (?)"] * 4,
+    *["INSERT IGNORE INTO middle VALUES (?, ? % 3)"] * 4,
+    *["INSERT IGNORE INTO bottom VALUES (? * 9 + ?, ?, ? % 3)"] * 4,
+    *["INSERT IGNORE INTO nulled VALUES (? * 9 + ?, ?)"] * 2,
+    *["INSERT IGNORE INTO keyless VALUES (?, ? % 2)"] * 2,
+    *["INSERT IGNORE INTO tree VALUES (?, NULLIF(?, 0))"] * 3,
+    "DELETE FROM top WHERE id = ?",
+    "DELETE FROM middle WHERE p = ? LIMIT 1",
+    "DELETE FROM tree WHERE id = ?",
+    "UPDATE top SET id = ? WHERE id = ?",
+    "UPDATE middle SET id = ? % 3 WHERE p = ? LIMIT 1",
+    "UPDATE nulled SET p = ? WHERE p IS NULL LIMIT 2",
+    "UPDATE keyless SET v = 1 - v WHERE p = ? LIMIT 1",
+]
+
+
+def write(cursor, random):
+    pieces = random.choice(WRITES).split("?")
+    sql = "".join(f"{piece}{random.randrange(8)}" for piece in pieces[:-1]) + pieces[-1]
+    try:
+        cursor.execute(sql)
+    except pymysql.MySQLError as error:
+        assert error.args[0] in (*COLLISIONS, CASCADE_MAKES_A_DUPLICATE)
+
+
+def write_many(source, seed, count):
+    random = Random(seed)
+    with source.connect() as connection, connection.cursor() as cursor:
+        for _ in range(count):
+            write(cursor, random)
+
+
+def test_random_cascades_through_several_levels(source, target, task):
+    source.sql(FAMILY)
+    write_many(source, "before", 200)
+    task.catch_up()
+    for seed in range(3):
+        write_many(source, seed, 300)
+        task.catch_up()
+        assert sum(assert_equal(source, target).values()) > 10
+
+
+def test_cascades_during_the_load(source, target, task):
+    source.sql(FAMILY)
+    write_many(source, "before", 200)
+    with Writer(source, {write: 1}, connections=1) as writer:
+        task.start().wait_streaming()
+        writer.wait_for(150)
+    task.terminate()
+    task.catch_up()
+    assert_equal(source, target)
+
+
+def test_a_parent_that_is_not_selected(source, target, make_task):
+    source.sql(FAMILY)
+    write_many(source, "before", 200)
+    tables = ["middle", "nulled", "keyless"]
+    task = make_task(TableMappings=table_mappings(source.name, *tables))
+    task.catch_up()
+    write_many(source, "after", 300)
+    task.catch_up()
+    assert target.tables() == sorted(tables)
+    assert_equal(source, target, tables)
+
+
+def test_text_keys_match_as_they_do_on_the_source(source, target, task):
+    text = "VARCHAR(9) COLLATE utf8mb4_general_ci"
+    source.sql(
+        f"""CREATE TABLE parent (k {text} PRIMARY KEY);
+        CREATE TABLE child (id INT PRIMARY KEY, k {text},
+            FOREIGN KEY (k) REFERENCES parent (k) {BOTH});
+        INSERT INTO parent VALUES ('abc'), ('x'), ('kept');
+        INSERT INTO child VALUES (1, 'ABC'), (2, 'abc '), (3, 'X'), (4, 'kept')"""
+    )
+    task.catch_up()
+    source.sql(
+        """DELETE FROM parent WHERE k = 'abc'; UPDATE parent SET k = 'y' WHERE k = 'x';
+        SET foreign_key_checks = 0; DELETE FROM parent WHERE k = 'kept'"""
+    )
+    task.catch_up()
+    assert target.rows("child") == source.rows("child") == [(3, "y"), (4, "kept")]

@@ -1,0 +1,95 @@
+"""Changes that wait for a load, in memory and in the spill."""
+
+from tests.support.equality import assert_equal
+from tests.support.waiting import wait_until
+
+TINY = {
+    "ChangeProcessingTuning": {"MemoryLimitTotal": 0.1},
+    "StreamBufferSettings": {"StreamBufferSizeInMB": 0.05},
+    "FullLoadSettings": {"MaxFullLoadSubTasks": 1},
+}
+SLOW = {"MaxLoadMBps": 0.02, "SegmentRows": 100}
+
+
+def start_slow_load(source, make_task, **limits):
+    source.sql("CREATE TABLE t (id INT PRIMARY KEY, n INT, v CHAR(200))")
+    source.insert("t", ((id, 0, "x" * 200) for id in range(5000)))
+    source.sql("ANALYZE TABLE t")
+    task = make_task(ReplicationTaskSettings=TINY, Tailrace=SLOW | limits)
+    task.start().wait_until(lambda: task.events("segment loaded"))
+    return task
+
+
+def purge_logs(source):
+    def purged():
+        source.sql(f"PURGE BINARY LOGS TO '{source.sql('SHOW BINARY LOG STATUS')[0][0]}'")
+        return len(source.sql("SHOW BINARY LOGS")) == 1
+
+    source.sql("FLUSH BINARY LOGS")
+    wait_until(purged, 20, "the old binlogs to go")
+
+
+def test_a_load_outlasts_the_binlog_and_a_restart(source, target, make_task):
+    task = start_slow_load(source, make_task)
+    for _ in range(3):
+        source.sql("UPDATE t SET n = n + 1")
+    purge_logs(source)
+    source.sql("UPDATE t SET n = n + 1; DELETE FROM t WHERE id % 5 = 0")
+    head = "{}:{}".format(*source.sql("SHOW BINARY LOG STATUS")[0])
+    status = task.wait_for_status(lambda status: status["read_position"] == head)
+    assert status["spilled_bytes"] > 5_000_000 and status["buffered_bytes"] < 200_000
+    task.kill()
+    task.configure(Tailrace=None)
+    task.catch_up()
+    assert len(task.events("load started")) == 1
+    assert assert_equal(source, target) == {"t": 4000}
+
+
+def test_a_lost_spill_is_rebuilt_from_the_binlog(source, target, make_task):
+    task = start_slow_load(source, make_task)
+    source.sql("UPDATE t SET n = 1")
+    task.wait_for_status(lambda status: status["spilled_bytes"] > 1_000_000)
+    task.kill()
+    for path in task.state.glob("spill*"):
+        path.write_bytes(b"not a database")
+    task.configure(Tailrace=None)
+    task.catch_up()
+    assert len(task.events("load started")) == 1
+    assert_equal(source, target)
+
+
+def test_a_load_whose_changes_are_gone_starts_over(source, target, make_task):
+    task = start_slow_load(source, make_task)
+    task.kill()
+    source.sql("UPDATE t SET n = 1")
+    purge_logs(source)
+    task.configure(Tailrace=None)
+    task.catch_up()
+    assert len(task.events("load started")) == 2
+    assert_equal(source, target)
+
+
+def test_reading_pauses_at_the_spill_quota(source, target, make_task):
+    task = start_slow_load(source, make_task, SpillQuotaMB=0.5, MaxLoadMBps=0.4)
+    for first in range(0, 5000, 100):
+        source.sql(f"UPDATE t SET n = 1 WHERE id >= {first} LIMIT 100")
+    spilled = []
+    task.wait_for_status(lambda s: spilled.append(s["spilled_bytes"]) or s["phase"] == "streaming")
+    assert 500_000 < max(spilled) < 800_000
+    task.terminate()
+    task.catch_up()
+    assert_equal(source, target)
+
+
+def test_one_transaction_beyond_the_quota_needs_a_person(source, target, make_task):
+    source.sql("CREATE TABLE t (id INT PRIMARY KEY, v CHAR(200))")
+    task = make_task(ReplicationTaskSettings=TINY, Tailrace={"SpillQuotaMB": 0.2})
+    task.catch_up()
+    source.sql("BEGIN")
+    source.insert("t", ((id, "x" * 200) for id in range(5000)))
+    source.sql("COMMIT")
+    assert "SpillQuotaMB" in task.catch_up(expect=2).stderr
+    assert target.rows("t") == []
+    task.configure(Tailrace=None)
+    task.catch_up()
+    assert_equal(source, target)
