@@ -70,7 +70,9 @@ def test_a_boundary_is_an_inclusive_upper_bound_and_nulls_are_loaded(source, tar
     assert (segment_sizes(task, "one"), segment_sizes(task, "two")) == ([2, 2, 1], [4, 2])
     assert_equal(source, target)
     # A row could move between these segments without its key changing.
-    assert [e["table"] for e in task.events("load started") if e["pinned"]] == [f"{source.name}.two"]
+    assert [e["table"] for e in task.events("load started") if e["pinned"]] == [
+        f"{source.name}.two"
+    ]
 
 
 @pytest.mark.parametrize(

@@ -54,6 +54,8 @@ class S3Store:
                 role_arn=self._endpoint.service_access_role_arn,
                 retries={"mode": "standard", "total_max_attempts": _ATTEMPTS},
                 parameter_validation=False,
+                # Each body's CRC-32 is in a signed header, so hashing it too adds little.
+                s3={"payload_signing_enabled": False},
             )
         )
         try:

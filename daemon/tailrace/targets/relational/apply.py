@@ -7,6 +7,7 @@ o0, o1, ... are the old key and, for an update, n0, n1, ... the new one. The chi
 import asyncio
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from itertools import chain, pairwise
 from typing import Protocol
 
 import pyarrow as pa
@@ -55,15 +56,22 @@ async def apply_part(
     for batch in part:
         with writer.blaming(batch.table):
             await writer.learn(tables[batch.table])
-    for batch in in_order(tables, part, writer.has_unique_indexes):
+
+    def start_collapse(batch: Changes) -> tuple[Changes, asyncio.Future[NetEffect] | None]:
+        if batch.cascade or len(batch) < THREAD_ROWS:
+            return batch, None
+        loop = asyncio.get_running_loop()
+        return batch, loop.run_in_executor(None, collapse, tables[batch.table], batch)
+
+    # Staying one batch ahead keeps the server busy.
+    steps = map(start_collapse, in_order(tables, part, writer.has_unique_indexes))
+    for (batch, effect), _ in pairwise(chain(steps, [(part[0], None)])):
         table = tables[batch.table]
         with writer.blaming(batch.table):
             if batch.cascade:
                 await _start_cascade(writer, tables, batch)
-            elif len(batch) < THREAD_ROWS:
-                await writer.write(table, collapse(table, batch))
             else:
-                await writer.write(table, await asyncio.to_thread(collapse, table, batch))
+                await writer.write(table, await effect if effect else collapse(table, batch))
 
 
 async def _start_cascade(
