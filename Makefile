@@ -1,6 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
-PYTEST_ARGS ?= -n auto --maxprocesses 4
+PYTEST_ARGS ?= -n auto --maxprocesses 4 -m "not slow"
 BENCH_ARGS ?=
 
 BIN := $(VENV)/bin
@@ -9,11 +9,17 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header \
 	--no-annotate pyproject.toml $(PINS)/demo.in
 
-.PHONY: test lint demo bench pins clean
+.PHONY: test test-all lint demo bench pins clean
 
 test: lint
 	$(BIN)/python -m tailrace.wire.warm
 	$(BIN)/pytest $(PYTEST_ARGS)
+
+test-all: lint
+	$(BIN)/python -m tailrace.wire.warm
+	$(BIN)/pytest -n auto --maxprocesses 4
+	TAILRACE_TEST_MYSQL=8.0 $(BIN)/pytest $(PYTEST_ARGS)
+	TAILRACE_TEST_MYSQL=9.6 $(BIN)/pytest $(PYTEST_ARGS)
 
 lint: $(VENV)/test.installed
 	$(BIN)/ruff check .

@@ -26,6 +26,7 @@ def parse_arguments(cases):
     parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"default: all of {', '.join(cases)}")
     parser.add_argument("--scale", type=float, default=1, help="multiplies every row count")
+    parser.add_argument("--repeats", type=int, default=3, help="the median of these runs counts")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the seeded source here")
     parser.add_argument(
         "--tools",
@@ -54,7 +55,7 @@ def main():
         subprocess.run([sys.executable, "-m", "tailrace.wire.warm"], check=True)
 
     verdicts = []
-    with Bench(arguments.scale, arguments.keep, arguments.tools) as bench:
+    with Bench(arguments.scale, arguments.keep, arguments.tools, arguments.repeats) as bench:
         for case in cases:
             case.prepare(bench)
         for case in cases:

@@ -26,9 +26,9 @@ class RunFailed(Exception):
 class Bench(ExitStack):
     """Each server starts when a case first asks for it."""
 
-    def __init__(self, scale, keep, tools):
+    def __init__(self, scale, keep, tools, repeats):
         super().__init__()
-        self.scale, self.tools, self._keep = scale, tools, keep
+        self.scale, self.tools, self.repeats, self._keep = scale, tools, repeats, keep
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="tailrace-")))
         self.failures = []
         self._seeded = {}
@@ -48,15 +48,21 @@ class Bench(ExitStack):
     @cached_property
     def postgres_server(self):
         # With no vacuum or checkpoint in the background, no tool pays for another's writes.
-        return self.enter_context(
-            PostgreSQL(
-                durable=True,
-                shared_buffers="1GB",
-                max_wal_size="16GB",
-                checkpoint_timeout="1d",
-                autovacuum="off",
-            )
+        server = PostgreSQL(
+            durable=True,
+            shared_buffers="1GB",
+            min_wal_size="4GB",
+            max_wal_size="16GB",
+            checkpoint_timeout="1d",
+            autovacuum="off",
         )
+        # The first tool would otherwise pay for new WAL files and untouched buffers.
+        self.enter_context(server).sql(
+            "CREATE TABLE warm (filler text); INSERT INTO warm"
+            f" SELECT repeat('x', 1900) FROM generate_series(1, {int(700_000 * self.scale)});"
+            "DROP TABLE warm"
+        )
+        return server
 
     @cached_property
     def mysql_server(self):

@@ -50,6 +50,14 @@ class Verdict:
         return f"{self.target:<34}{self.found:>20}   {outcome}"
 
 
+def medians(runs):
+    """From each tool's list of runs, the one with the median time."""
+    return {
+        tool: sorted(found, key=lambda run: run.seconds)[len(found) // 2]
+        for tool, found in runs.items()
+    }
+
+
 def faster(runs, peer, times):
     """`runs` holds, by tool, only the runs whose result equals the source."""
     target = f"at least {times:g}x {peer}"

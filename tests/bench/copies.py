@@ -34,11 +34,9 @@ class Copy:
             case "parquet":
                 self.target = S3Target(source, bench.minio_server)
         self.name = unique_name(tool)
-        self.schema = source.name
-        if tool != "tailrace":
-            self.schema = "public" if kind == "postgres" else self.name
-            if kind == "mysql":
-                self.target.server.sql(f"CREATE DATABASE {self.schema}")
+        self.schema = "public" if kind == "postgres" else self.name
+        if kind == "mysql":
+            self.target.server.sql(f"CREATE DATABASE {self.schema}")
 
     def run(self):
         if self.tool == "tailrace":
@@ -56,6 +54,7 @@ class Copy:
     def _tailrace_command(self):
         folder = self.bench.folder / self.name
         task = Task(folder, self.source, self.target, ReplicationTaskIdentifier=self.name)
+        task.configure(ReplicationTaskSettings={"TargetMetadata": {"TargetSchema": self.schema}})
         if not self.dataset:
             return task.command_line("run", "--until-caught-up")
         task.configure(MigrationType="full-load")

@@ -1,6 +1,6 @@
 """Draining the sysbench backlog into each kind of target."""
 
-from tests.bench.case import Case, change_rate, faster
+from tests.bench.case import Case, change_rate, faster, medians
 from tests.bench.copies import Copy
 
 
@@ -13,7 +13,7 @@ class Drain(Case):
         self.copies = []
 
     def prepare(self, bench):
-        for tool in bench.tools:
+        for tool in bench.tools * bench.repeats:
             if tool == "tailrace" or (tool == "apitap" and self.times):
                 copy = Copy(bench, tool, self.kind, bench.backlog.source)
                 with bench.attempt(tool):
@@ -27,7 +27,9 @@ class Drain(Case):
         runs = {}
         for copy in self.copies:
             with bench.attempt(copy.tool):
-                runs[copy.tool] = copy.measure(backlog.checksums)
+                run = copy.measure(backlog.checksums)
+                runs.setdefault(copy.tool, []).append(run)
+        runs = medians(runs)
         if self.times:
             yield faster(runs, "apitap", self.times)
         else:

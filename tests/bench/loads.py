@@ -1,6 +1,6 @@
 """Full loads of the narrow and the mixed table."""
 
-from tests.bench.case import Case, faster, memory_under
+from tests.bench.case import Case, faster, medians, memory_under
 from tests.bench.copies import Copy
 from tests.bench.datasets import MIXED, NARROW
 
@@ -15,11 +15,13 @@ class Load(Case):
     def measure(self, bench):
         source, checksum = bench.seeded(self.dataset)
         runs = {}
-        for tool in bench.tools:
+        for tool in bench.tools * bench.repeats:
             if tool in ("tailrace", *self.ratios):
                 copy = Copy(bench, tool, self.kind, source, self.dataset)
                 with copy.target, bench.attempt(tool):
-                    runs[tool] = copy.measure({self.dataset.table: checksum})
+                    run = copy.measure({self.dataset.table: checksum})
+                    runs.setdefault(tool, []).append(run)
+        runs = medians(runs)
         for peer, times in self.ratios.items():
             yield faster(runs, peer, times)
         yield memory_under(runs, 400)

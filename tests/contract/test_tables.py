@@ -48,7 +48,7 @@ def test_columns_match_by_name_and_take_other_types(source, target, task):
     source.sql(
         """CREATE TABLE t (id INT PRIMARY KEY, Name VARCHAR(9), n TINYINT, d DECIMAL(6, 2),
             day DATE, e ENUM('a', 'b'));
-        INSERT INTO t VALUES (1, 'é', -3, 1.25, '2024-02-29', 'b'), (2, NULL, NULL, NULL, NULL, NULL)"""
+        INSERT INTO t VALUES (1, 'é', -3, 1.25, '2024-02-29', 'b'); INSERT INTO t (id) VALUES (2)"""
     )
     moment = "TIMESTAMP" if target.kind == "postgres" else "DATETIME"
     premake(
@@ -105,7 +105,8 @@ def test_unique_values_swap_and_move(source, target, task):
     source.sql(
         """UPDATE t SET u = 99 WHERE id = 1; UPDATE t SET u = 10 WHERE id = 2;
         UPDATE t SET u = 20 WHERE id = 1; UPDATE t SET w = 9 WHERE id = 3;
-        INSERT INTO t VALUES (5, 50, 3); DELETE FROM t WHERE id = 4; INSERT INTO t VALUES (0, 40, 4)"""
+        INSERT INTO t VALUES (5, 50, 3); DELETE FROM t WHERE id = 4;
+        INSERT INTO t VALUES (0, 40, 4)"""
     )
     task.catch_up()
     assert_equal(source, target)
@@ -115,7 +116,8 @@ def test_unique_values_swap_and_move(source, target, task):
 def test_foreign_keys_neither_reject_nor_repeat(source, target, make_task):
     tables = [
         "CREATE TABLE z_parent (id INT PRIMARY KEY, v INT UNIQUE)",
-        "CREATE TABLE a_child (id INT PRIMARY KEY, p INT, FOREIGN KEY (p) REFERENCES z_parent (id))",
+        "CREATE TABLE a_child (id INT PRIMARY KEY, p INT,"
+        " FOREIGN KEY (p) REFERENCES z_parent (id))",
     ]
     source.sql(";".join(tables))
     source.sql("INSERT INTO z_parent VALUES (1, 1), (2, 2); INSERT INTO a_child VALUES (1, 1)")

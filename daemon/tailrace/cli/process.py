@@ -13,7 +13,20 @@ from typing import NoReturn
 def prepare() -> None:
     # Nothing here multiplies matrices, and OpenBLAS would start a thread for each core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # With one allocator, what NumPy frees is there for Arrow, and the other way round.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     gc.disable()
+
+
+def reuse_memory() -> None:
+    """By default glibc returns each large buffer to the kernel, and faults in the next one."""
+    import ctypes
+
+    trim_threshold, mmap_threshold, arena_max = -1, -3, -8
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(trim_threshold, 64 << 20)
+        mallopt(mmap_threshold, 32 << 20)
+        mallopt(arena_max, 1)
 
 
 def imports_done() -> None:

@@ -33,6 +33,7 @@ log = structlog.get_logger()
 def run_task(
     given: str | None, flags: Flags, start_type: StartType | None, until_caught_up: bool
 ) -> int:
+    process.reuse_memory()
     reporter = _reporter()
     reporter.configure_logs("info")
     try:

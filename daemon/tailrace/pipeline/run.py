@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, nullcontext, suppress
 
 import structlog
 
@@ -53,6 +53,15 @@ class TaskRun:
                 raise ActionNeeded(f"the task has no table {name}", hint="see `tailrace status`")
             self._interrupted.set()
         self._reloads.update(tables)
+
+    @asynccontextmanager
+    async def paused(self) -> AsyncIterator[Context]:
+        """Holds the applier between two windows. Loads go on."""
+        attempt = self._last
+        if not attempt or not attempt.context or self._trouble:
+            raise TransientError("the task is not connected", hint="try again once it is")
+        async with attempt.stream.applier if attempt.stream else nullcontext():
+            yield attempt.context
 
     async def run(self) -> None:
         timer = None

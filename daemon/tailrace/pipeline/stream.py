@@ -46,6 +46,7 @@ class Stream:
         self._finished: dict[TableName, TableError | None] = {}
         self._finishing = 0
         self._turn = 0
+        self.applier = asyncio.Lock()  # Whoever holds it sees no table move on.
 
     def lag(self) -> float | None:
         """The age of the oldest transaction that the streaming tables lack."""
@@ -123,12 +124,13 @@ class Stream:
                 job.result()
             if self._until_caught_up and not self._loads and not self._goal:
                 self._goal = await self._context.source.head()
-            await self._join_main_lane()
-            await self._finish_tables()
-            lane, wait = self._next_lane()
-            if lane:
-                await self._apply_window(lane)
-            elif not sorter.changed.is_set():
+            async with self.applier:
+                await self._join_main_lane()
+                await self._finish_tables()
+                lane, wait = self._next_lane()
+                if lane:
+                    await self._apply_window(lane)
+            if not lane and not sorter.changed.is_set():
                 if self._is_done():
                     return
                 with suppress(TimeoutError):
