@@ -47,7 +47,9 @@ class Field:
 
     @property
     def type(self) -> str:
-        return self.declared + (f" COLLATE {quote(self.collation)}" if self.collation else "")
+        """For a stage. Labels with a ? may not be the true ones, so those are held as text."""
+        declared = f"varchar({self.length})" if "?" in self.declared else self.declared
+        return declared + (f" COLLATE {quote(self.collation)}" if self.collation else "")
 
     @property
     def is_integer(self) -> bool:

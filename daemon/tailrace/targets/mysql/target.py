@@ -10,7 +10,7 @@ import structlog
 
 from tailrace.config.endpoints import MySqlEndpoint, TargetDbType
 from tailrace.config.task import Task
-from tailrace.connect.mysql import quote
+from tailrace.connect.mysql import Refused, quote
 from tailrace.connect.pool import Pool
 from tailrace.model.changes import Changes
 from tailrace.model.errors import TableError
@@ -26,6 +26,8 @@ from tailrace.targets.mysql.writer import MySqlWriter
 from tailrace.targets.relational.apply import apply_part
 
 log = structlog.get_logger()
+
+_NOT_GRANTED = 1142
 
 
 class MySqlTarget:
@@ -107,7 +109,6 @@ class MySqlTarget:
 
     async def inspect(self, table: TableSchema) -> Existing | None:
         async with self._pool.borrow() as session:
-            _refuse(table.name, await self._overwrites_source(session, table.name))
             with blaming(table.name):
                 if (layout := await self._read_layout(session, table)) is None:
                     return None
@@ -128,7 +129,7 @@ class MySqlTarget:
             for table in tables:
                 findings += await self._overwrites_source(session, table.name)
                 if table.name not in kept_names:
-                    owning = (*preflight.WRITING, "CREATE", "DROP", "ALTER")
+                    owning = (*preflight.WRITING, "CREATE", "DROP", "ALTER", "TRIGGER")
                     if grants.check(owning, *self._place(table.name)):
                         findings += grants.check(owning, self._place(table.name)[0])
                     findings += preflight.check_created(self._dialect, table)
@@ -159,8 +160,6 @@ class MySqlTarget:
 
     async def prepare(self, table: TableState, preparation: Preparation) -> None:
         self._layouts.pop(table.name, None)
-        if preparation is Preparation.KEEP:
-            return
         name = self.destination(table.name)
         # DDL commits by itself, so another session holds the epoch meanwhile.
         async with self._transaction() as guard, self._pool.borrow() as session:
@@ -171,9 +170,9 @@ class MySqlTarget:
                     await create_schema(session, self._place(table.name)[0])
                     create = ddl.create_table(self._dialect, name, table.schema, self._streams)
                     await session.run(f"DROP TABLE IF EXISTS {name}; {create}", patient=True)
-                else:
+                elif preparation is Preparation.EMPTY:
                     await self._layout(session, table.schema)
-                    await session.run(f"TRUNCATE TABLE {name}", patient=True)
+                    await _empty(session, name)
 
     async def _layout(self, session: Session, table: TableSchema) -> Layout:
         if (layout := self._layouts.get(table.name)) is None:
@@ -235,6 +234,15 @@ class MySqlTarget:
             async for part in parts:
                 await apply_part(writer, tables, part)
             await writer.drop_lists()
+
+
+async def _empty(session: Session, table: str) -> None:
+    try:
+        await session.run(f"TRUNCATE TABLE {table}", patient=True)
+    except Refused as error:
+        if error.code != _NOT_GRANTED:  # TRUNCATE takes the right to DROP.
+            raise
+        await session.run(f"DELETE FROM {table}", patient=True)
 
 
 def _refuse(table: TableName, findings: list[Finding]) -> None:

@@ -87,7 +87,7 @@ class MySqlWriter:
 
     async def _copy(self, sql: str, layout: Layout, rows: pa.RecordBatch) -> None:
         result = await self._session.run(sql)
-        await self._session.refuse_warnings(result, 2 * count_blanks(layout.written, rows))
+        await self._session.refuse_warnings(result, count_blanks(layout.written, rows))
 
     def _key(self, table: TableState) -> list[Match]:
         return [self._layouts[table.name].matches[name] for name in table.schema.key]
