@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
+from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 
@@ -17,13 +18,14 @@ from tailrace.model.position import Position
 from tailrace.model.schema import TableName, TableSchema
 from tailrace.model.source import Subscription, Survey
 from tailrace.source import marks
-from tailrace.source.dump import THREAD_BYTES, read_log
+from tailrace.source.dump import THREAD_BYTES
 from tailrace.source.glossary import Interpreter
+from tailrace.source.recall import read_committed
 from tailrace.source.row_decoder import Decoded, decode_rows
 from tailrace.source.statements import Effect, effect_of
 from tailrace.source.watchlist import Watchlist
 from tailrace.wire.event_walk import SLOT
-from tailrace.wire.events import Run, Statement
+from tailrace.wire.runs import Run, Statement
 from tailrace.wire.text import to_utf8
 
 _MAY_HAVE_CODE = """
@@ -38,6 +40,11 @@ _MAY_HAVE_CODE = """
 """.format("NOT IN ('sys', 'mysql')")
 
 
+@dataclass
+class Scan(Survey):
+    commits_xa: bool = False
+
+
 class Binlog:
     def __init__(
         self, task: Task, pool: Pool[MySql], interpreter: Interpreter, fold: Callable[[str], str]
@@ -48,8 +55,6 @@ class Binlog:
         self._fold = fold
         self._subscriptions: dict[TableName, Subscription] = {}
         self._watchlist: Watchlist | None = None
-        # The tables of each XA transaction that is prepared and not yet decided.
-        self._prepared: dict[bytes, list[TableName] | None] = {}
         self._has_code = False
 
     def subscribe(self, subscription: Subscription) -> None:
@@ -68,7 +73,7 @@ class Binlog:
             limits["stop_ordinal"] = stop.ordinal
         elif stop:
             limits["stop_time"] = round(stop.timestamp() * 1e6)
-        log = read_log(
+        log = read_committed(
             self._task, self._pool, start, server_id=self._task.tailrace.server_id, **limits
         )
         async with aclosing(log):
@@ -103,16 +108,17 @@ class Binlog:
                 await marks.now(connection) > deadline and await marks.head(connection) <= position
             )
 
-    async def survey(self, tables: Sequence[TableSchema], start: Position, end: Position) -> Survey:
+    async def survey(self, tables: Sequence[TableSchema], start: Position, end: Position) -> Scan:
         watchlist = Watchlist((Subscription(t, fatal=t.cascades) for t in tables), self._fold)
-        survey = Survey()
+        survey = Scan()
         if start < end:
             async with aclosing(
-                read_log(self._task, self._pool, start, stop_ordinal=end.ordinal)
+                read_committed(self._task, self._pool, start, stop_ordinal=end.ordinal)
             ) as log:
                 async for run in log:
                     faults, _ = await self._read_statements(run, watchlist)
-                    survey.faults += [fault for fault in faults if fault.ordinal >= start.ordinal]
+                    survey.faults += faults
+                    survey.commits_xa |= run.commits_xa
                     for slot in np.unique(run.row_events[:, SLOT]):
                         if watch := watchlist.watch(run.maps[slot].name):
                             survey.written.update(watch.dependants)
@@ -125,23 +131,13 @@ class Binlog:
         for mishap in run.mishaps:
             cause = f"the binlog has {mishap.what} at {run.end.moved_to(mishap.ordinal)}"
             faults += watchlist.faults(mishap.tables, mishap.ordinal, cause)
-            if mishap.xid:
-                self._prepared[mishap.xid] = mishap.tables
         for statement in run.statements:
             where = run.end.moved_to(statement.ordinal)
-            if statement.text.startswith(b"XA ROLLBACK "):
-                self._prepared.pop(statement.text.removeprefix(b"XA ROLLBACK "), None)
-            elif statement.text.startswith(b"XA COMMIT "):
-                # Its rows were logged earlier, perhaps before a table's load began.
-                tables = await self._xa_tables(statement.text.removeprefix(b"XA COMMIT "), where)
-                cause = f"the binlog has the commit of a two-phase XA transaction at {where}"
-                faults += watchlist.faults(tables, statement.ordinal, cause)
-            else:
-                effect = await self._effect(statement)
-                faults += watchlist.statement_faults(
-                    effect, statement.ordinal, str(where), self._has_code
-                )
-                created += [TableName(*map(self._fold, name)) for name in effect.created]
+            effect = await self._effect(statement)
+            faults += watchlist.statement_faults(
+                effect, statement.ordinal, str(where), self._has_code
+            )
+            created += [TableName(*map(self._fold, name)) for name in effect.created]
         return faults, created
 
     async def _effect(self, statement: Statement) -> Effect:
@@ -162,22 +158,3 @@ class Binlog:
             async with self._pool.borrow() as connection:
                 self._has_code = bool(await connection.value(_MAY_HAVE_CODE))
         return effect
-
-    async def _xa_tables(self, xid: bytes, commit: Position) -> list[TableName] | None:
-        """What the transaction wrote, searching back a file at a time. None if that is purged."""
-        if xid in self._prepared:
-            return self._prepared.pop(xid)
-        async with self._pool.borrow() as connection:
-            files = await marks.log_files(connection)
-        end = commit
-        for start in reversed([file for file in files if file < commit]):
-            found = []
-            async with aclosing(
-                read_log(self._task, self._pool, start, stop_ordinal=end.ordinal)
-            ) as log:
-                async for run in log:
-                    found += [mishap.tables for mishap in run.mishaps if mishap.xid == xid]
-            if found:
-                return found[-1]
-            end = start
-        return None

@@ -12,17 +12,18 @@ from tailrace.connect.mysql_socket import PacketStream
 from tailrace.connect.pool import Pool
 from tailrace.model.errors import ActionNeeded, LogLost, TransientError
 from tailrace.model.position import Position
-from tailrace.wire.events import EventReader, LogMismatch, Run
+from tailrace.wire.events import EventReader, LogMismatch
 from tailrace.wire.packets import Packets
+from tailrace.wire.runs import Run
 
 _COM_BINLOG_DUMP = 0x12
 _CANT_READ_LOG = 1236
-_FIRST_EVENT = 4
 _HEARTBEAT_SECONDS, _SILENCE_SECONDS = 0.5, 15
 _SMALLEST_BUFFER = 16 << 10
 # Below this, handing work to a thread costs more than it frees.
 THREAD_BYTES = 64 << 10
-_ANNOUNCE = ", ".join(
+# Without that capability, MariaDB would disguise its GTID events.
+_ANNOUNCE = "@mariadb_slave_capability = 4, " + ", ".join(
     f"@{role}_binlog_checksum = @@global.binlog_checksum,"
     f" @{role}_heartbeat_period = {int(_HEARTBEAT_SECONDS * 1e9)}"
     for role in ("master", "source")
@@ -30,13 +31,17 @@ _ANNOUNCE = ", ".join(
 
 
 async def read_log(
-    task: Task, pool: Pool[MySql], start: Position, *, server_id: int | None = None, **limits: int
+    task: Task,
+    pool: Pool[MySql],
+    start: Position,
+    *,
+    server_id: int | None = None,
+    verbatim: int = False,
+    **limits: int,
 ) -> AsyncGenerator[Run, None]:
-    """Runs of events from `start`, or from earlier in its file, up to EventReader's limits."""
-    if start.offset >> 32:  # The request has room for only 32 bits.
-        start = Position.at(start.file, _FIRST_EVENT, start.file_created)
-    reader = EventReader(start, **limits)
-    async with aclosing(_receive(task, pool, start, server_id)) as incoming:
+    """Runs from `start` to EventReader's limits. `verbatim` includes rows that don't commit."""
+    reader = EventReader(start, None if verbatim else _buffer_size(task), **limits)
+    async with aclosing(_receive(task, pool, reader.dump_start, server_id)) as incoming:
         async for packets in incoming:
             runs, is_large = reader.read(packets), len(packets.data) > THREAD_BYTES
             try:
@@ -54,13 +59,17 @@ async def read_log(
                 return
 
 
+def _buffer_size(task: Task) -> int:
+    megabytes = task.settings.stream_buffer_settings.stream_buffer_size_in_mb
+    return max(int(megabytes * 2**20), _SMALLEST_BUFFER)
+
+
 async def _receive(
     task: Task, pool: Pool[MySql], start: Position, server_id: int | None
 ) -> AsyncGenerator[Packets, None]:
     """Reads ahead into the incoming buffer, while the caller decodes."""
     buffers = task.settings.stream_buffer_settings
     incoming: asyncio.Queue[Packets | Exception] = asyncio.Queue(buffers.stream_buffer_count)
-    size = max(int(buffers.stream_buffer_size_in_mb * 2**20), _SMALLEST_BUFFER)
 
     async def fill(stream: PacketStream) -> None:
         try:
@@ -75,7 +84,7 @@ async def _receive(
     try:
         await connection.query(f"SET {_ANNOUNCE}")
         with connection.explained():
-            stream = connection.take_over(size, _SILENCE_SECONDS)
+            stream = connection.take_over(_buffer_size(task), _SILENCE_SECONDS)
             # The source drops any other reader that has the same id.
             reader_id = server_id or random.randrange(2**31, 2**32)
             request = struct.pack("<IHI", start.offset, 0, reader_id) + start.file.encode()
@@ -85,11 +94,11 @@ async def _receive(
                 yield item
             raise item
     except Refused as error:
+        if "same server_uuid" in error.message:
+            raise ActionNeeded(error.message, hint="give each reader its own ServerId") from None
         if error.code != _CANT_READ_LOG:
             error.hint = "grant the source user REPLICATION SLAVE"
             raise
-        if "same server_uuid" in error.message:
-            raise ActionNeeded(error.message, hint="give each reader its own ServerId") from None
         raise LogLost(f"the binlog can't be read on from {start}: {error.message}") from None
     finally:
         if filling:

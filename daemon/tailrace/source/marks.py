@@ -13,7 +13,8 @@ from tailrace.model.schema import TableName
 _POLL_SECONDS = 0.002
 _LOCK_NOT_HAD = (1205, 1213)
 _COMMITS_ARE_LISTED = """
-    SELECT @@performance_schema
+    SELECT @@performance_schema AND @@performance_schema_max_metadata_locks < 0
+        AND @@performance_schema_max_thread_instances < 0
         AND (SELECT enabled = 'YES' FROM performance_schema.setup_instruments
             WHERE name = 'wait/lock/metadata/sql/mdl')
         AND (SELECT enabled = 'YES' FROM performance_schema.setup_consumers
@@ -23,6 +24,10 @@ _COMMIT_LOCKS = """
     FROM performance_schema.metadata_locks
     WHERE object_type = 'COMMIT' AND lock_type = 'INTENTION_EXCLUSIVE'
         AND lock_status = 'GRANTED'"""
+_XA_COMMITS = """
+    SELECT query_id FROM information_schema.processlist
+    WHERE info LIKE '%XA%COMMIT%' AND id <> connection_id()"""
+SNAPSHOT = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY"
 
 # Lists the commits that are under way. One is in the binlog a moment before SELECT sees it.
 CommitLister = Callable[[MySql], Awaitable[set[object]]]
@@ -36,12 +41,15 @@ async def now(connection: MySql) -> int:
     return int(await connection.value("SELECT unix_timestamp(now(6)) * 1000000"))
 
 
+def version(connection: MySql) -> tuple[int, ...]:
+    """MySQL's. MariaDB may put a false one in front of its own."""
+    return tuple(map(int, re.findall(r"\d+", connection.driver.get_server_info())[:2]))
+
+
 async def log_status(connection: MySql) -> tuple[str, int, str, str]:
     """The current file and offset, and the databases that alone are logged, or are not."""
-    version = tuple(map(int, re.findall(r"\d+", connection.driver.get_server_info())[:2]))
-    rows = await connection.query(
-        "SHOW BINARY LOG STATUS" if version >= (8, 2) else "SHOW MASTER STATUS"
-    )
+    renamed = not connection.is_mariadb and version(connection) >= (8, 2)
+    rows = await connection.query("SHOW BINARY LOG STATUS" if renamed else "SHOW MASTER STATUS")
     if not rows:
         raise ActionNeeded("the source keeps no binlog", hint="start it with log_bin")
     return rows[0][:4]
@@ -65,7 +73,24 @@ async def _owned_gtids(connection: MySql) -> set[object]:
     return set(re.findall(r"\d+#\d+", await connection.value("SELECT @@global.gtid_owned")))
 
 
+async def _xa_commits(connection: MySql) -> set[object]:
+    """MariaDB's snapshot position accounts for every other commit."""
+    return set(await connection.query(_XA_COMMITS))
+
+
+async def snapshot_position(connection: MySql) -> Position:
+    """Where MariaDB's log stood when the connection's snapshot was taken."""
+    sql, last = "SHOW STATUS LIKE 'Binlog_snapshot_%'", None
+    # The server passes these through variables that all connections share.
+    while last != (last := dict(await connection.query(sql))):
+        pass
+    file, offset = (v.decode() if isinstance(v, bytes) else v for _, v in sorted(last.items()))
+    return Position.at(file, int(offset))
+
+
 async def find_commit_lister(connection: MySql) -> CommitLister | None:
+    if connection.is_mariadb:
+        return _xa_commits
     with suppress(Refused):
         if await connection.value(_COMMITS_ARE_LISTED):
             await _commit_locks(connection)
@@ -75,6 +100,13 @@ async def find_commit_lister(connection: MySql) -> CommitLister | None:
 
 async def visible_head(connection: MySql, list_commits: CommitLister) -> Position:
     position = await head(connection)
+    while connection.is_mariadb:
+        await connection.query(SNAPSHOT)
+        visible = await snapshot_position(connection)
+        await connection.query("ROLLBACK")
+        if visible >= position:
+            break
+        await asyncio.sleep(_POLL_SECONDS)
     pending = await list_commits(connection)
     while pending:
         await asyncio.sleep(_POLL_SECONDS)

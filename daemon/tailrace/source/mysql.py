@@ -5,6 +5,8 @@ from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from datetime import datetime
 from functools import partial
+from itertools import compress
+from statistics import mode
 
 import pyarrow as pa
 
@@ -28,7 +30,6 @@ from tailrace.source.segments import Splitter
 from tailrace.source.snapshot import READER_SESSION, SnapshotReader
 
 _TRIES_WITHOUT_LOCK, _TRIES = 3, 30
-_SNAPSHOT = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY"
 
 
 class MySqlSource:
@@ -67,7 +68,7 @@ class MySqlSource:
         async with self._pool.borrow() as connection:
             self._ignores_case = bool(await connection.value("SELECT @@lower_case_table_names"))
             self.clock_lead = await marks.now(connection) / 1e6 - time.time()
-            if self._task.migration_type.streams and not connection.is_mariadb:
+            if self._task.migration_type.streams:
                 self._list_commits = await marks.find_commit_lister(connection)
         self._selection = Selection(self._task.mappings, self._ignores_case)
 
@@ -79,7 +80,7 @@ class MySqlSource:
         if not self._task.migration_type.streams:
             return []
         async with self._pool.borrow() as connection:
-            return await check_binlog(connection, tables)
+            return await check_binlog(self._task, self._pool, connection, tables)
 
     async def selected_tables(self) -> list[TableName]:
         async with self._pool.borrow() as connection:
@@ -100,7 +101,14 @@ class MySqlSource:
 
     async def describe(self, table: TableName) -> TableSchema:
         async with self._pool.borrow() as connection:
-            return await catalog.describe(connection, table)
+            schema = await catalog.describe(connection, table)
+        if schema.system_versioned and self._task.migration_type.streams:
+            raise TableError(
+                table,
+                "it is system-versioned, so the binlog mixes its history with its rows",
+                hint="exclude the table, or copy it with a full-load task",
+            )
+        return schema
 
     async def check_rule(self, table: TableSchema) -> None:
         # Following a rule reads no rows, unlike splitting by key.
@@ -137,20 +145,19 @@ class MySqlSource:
             connections = [
                 await stack.enter_async_context(self._readers.borrow()) for _ in range(readers)
             ]
-            position = await self._open_snapshots(tables, connections)
-            yield (
-                position,
-                [partial(self._snapshots.read, connection) for connection in connections],
-            )
+            position, exact = await self._open_snapshots(tables, connections)
+            yield position, [partial(self._snapshots.read, connection) for connection in exact]
             for connection in connections:
                 await connection.query("ROLLBACK")
 
     async def _open_snapshots(
         self, tables: Sequence[TableSchema], connections: list[MySql]
-    ) -> Position:
+    ) -> tuple[Position, list[MySql]]:
+        """A position, and the connections that see these tables as they were there."""
+
         async def open_all() -> None:
             for connection in connections:
-                await connection.query(_SNAPSHOT)
+                await connection.query(marks.SNAPSHOT)
 
         names = [table.name for table in tables]
         for attempt in range(_TRIES):
@@ -158,9 +165,13 @@ class MySqlSource:
                 low = await self.low_mark(names)
                 await open_all()
                 high = await self.head()
-                survey = await self.survey(tables, low, high)
+                survey = await self._binlog.survey(tables, low, high)
                 if not survey.written and not survey.faults:
-                    return high
+                    return high, connections
+                if connections[0].is_mariadb and not survey.commits_xa:
+                    positions = [await marks.snapshot_position(each) for each in connections]
+                    most = mode(positions)
+                    return most, list(compress(connections, (p == most for p in positions)))
             if attempt + 1 >= _TRIES_WITHOUT_LOCK or not self._list_commits:
                 with suppress(Refused, marks.LockBusy):
                     async with (
@@ -168,7 +179,7 @@ class MySqlSource:
                         marks.writes_held(locker, names) as position,
                     ):
                         await open_all()
-                        return position
+                        return position, connections
         raise _no_lock(names[0])
 
     async def low_mark(self, tables: Sequence[TableName]) -> Position:

@@ -15,16 +15,18 @@ from tailrace.model.schema import Action, Cascade, Column, Kind, TableName, Tabl
 from tailrace.source.watchlist import Watch, Watchlist
 from tailrace.wire import event_walk as ev
 from tailrace.wire.columns import Fields, read_column
-from tailrace.wire.events import Run
 from tailrace.wire.kernel import Grid, Ints
-from tailrace.wire.metadata import TableMap
+from tailrace.wire.metadata import TableMap, WireColumn
+from tailrace.wire.pending import Rows
 from tailrace.wire.rows import Malformed, locate_images, stamp_images
+from tailrace.wire.runs import Run
 from tailrace.wire.text import Glossary
+from tailrace.wire.whole_images import whole_images
 
 # With foreign key checks off nothing cascades, and MySQL 9.6 can log its cascades as rows.
 _NO_HIDDEN_CASCADE = 0x02 | 0x10
 _RAW = Column("", Kind.BINARY, "blob", "blob")
-_FULL_IMAGES = "keep binlog_row_image=FULL and binlog_row_value_options='' in every session"
+_FULL_IMAGES = "keep binlog_row_image=FULL in every session"
 
 
 @dataclass
@@ -50,6 +52,7 @@ def decode_rows(run: Run, watchlist: Watchlist, glossary: Glossary) -> Decoded:
 class _TableDecoder:
     def __init__(self, run: Run, table_map: TableMap, glossary: Glossary, out: Decoded) -> None:
         self._run = run
+        self._data = run.data
         self._map = table_map
         self._glossary = glossary
         self._out = out
@@ -69,15 +72,23 @@ class _TableDecoder:
         if not len(events):
             return
         try:
-            images = np.ascontiguousarray(events[:, ev.IMAGES])
-            spans, counts = locate_images(self._run.data, images, self._map.layouts)
+            whole = whole_images(Rows(self._run.data, events), self._map)
+            self._data, images = whole.data, np.ascontiguousarray(whole.events[:, ev.IMAGES])
+            spans, counts = locate_images(self._data, images, self._map.layouts)
+            stamps = stamp_images(events, counts).view(STAMP).reshape(-1)
+        except BadValue as bad:
+            ordinal = events[bad.row, ev.ORDINAL]
+            self._fault(watch.dependants, ordinal, str(bad))
+            self.decode(watch, events[events[:, ev.ORDINAL] < ordinal])
+            return
         except Malformed as error:
             self._fault(watch.dependants, events[0, ev.ORDINAL], str(error))
             return
-        stamps = stamp_images(events, counts).view(STAMP).reshape(-1)
+        if not len(stamps):
+            return
         if schema := watch.schema:
-            if len(schema.columns) != len(spans):
-                cause = f"the binlog has {len(spans)} columns, not {len(schema.columns)}"
+            if (expected := len(schema.columns) + schema.hidden_columns) != len(spans):
+                cause = f"the binlog has {len(spans)} columns, not {expected}"
                 self._fault([schema.name], events[0, ev.ORDINAL], cause)
             else:
                 self._convert(schema.name, list(enumerate(schema.columns)), spans, stamps)
@@ -88,8 +99,10 @@ class _TableDecoder:
                 if len(rows):
                     self._cascade(child, cascade, followed, spans.take(rows, axis=1), stamps[rows])
 
-    def _read(self, table: TableName, column: Column, spans: Ints) -> pa.Array:
-        fields = Fields(table, column, self._run.data, spans, self._glossary)
+    def _read(
+        self, table: TableName, column: Column, spans: Ints, logged: WireColumn | None = None
+    ) -> pa.Array:
+        fields = Fields(table, column, self._data, spans, self._glossary, logged)
         return read_column(fields, from_log=True)
 
     def _convert(
@@ -105,7 +118,7 @@ class _TableDecoder:
         try:
             for index, column in columns:
                 self._map.check(index, column)
-            arrays = [self._read(table, column, spans[index]) for index, column in columns]
+            arrays = [self._read(table, c, spans[i], self._map.columns[i]) for i, c in columns]
         except Malformed as error:
             self._fault([table], ordinals[0], str(error))
         except BadValue as bad:

@@ -11,14 +11,17 @@ from tailrace.model.arrow import arrow_type, bitmap, from_numbers, stored_bytes
 from tailrace.model.errors import BadValue
 from tailrace.model.schema import Column, Kind, TableName
 from tailrace.wire import fields
+from tailrace.wire.addresses import FORMS, print_addresses
+from tailrace.wire.envelopes import inflate
 from tailrace.wire.json_text import print_json
 from tailrace.wire.kernel import Bytes, Ints, OutBytes
+from tailrace.wire.metadata import WireColumn
 from tailrace.wire.packets import NULL
 from tailrace.wire.rows import Malformed
 from tailrace.wire.text import Glossary, NeedLabel, to_utf8
 
 # The catalogue is in utf8mb3, and shows "?" for any character beyond it.
-_BEYOND_CATALOGUE = frozenset({"utf8mb4", "utf16", "utf16le", "utf32", "gb18030"})
+BEYOND_CATALOGUE = frozenset({"utf8mb4", "utf16", "utf16le", "utf32", "gb18030"})
 
 
 @dataclass
@@ -30,6 +33,7 @@ class Fields:
     data: Bytes
     spans: Ints
     glossary: Glossary
+    logged: WireColumn | None = None  # What the binlog says of the column.
 
     def validity(self) -> pa.Buffer | None:
         return bitmap(self.spans != NULL) if self.spans.min(initial=0) == NULL else None
@@ -86,14 +90,21 @@ def _packed_decimal(source: Fields) -> pa.Array:
 def raw_bytes(source: Fields) -> pa.Array:
     # The binlog leaves out the zero bytes that pad BINARY(n).
     padded_length = source.column.length if source.column.data_type == "binary" else 0
-    offsets = np.empty(len(source.spans) + 1, np.int64)
-    out = np.empty(fields.measure_strings(source.spans, padded_length, offsets), np.uint8)
-    fields.read_strings(source.data, source.spans, offsets, out)
-    return source.array(pa.large_binary(), offsets, out)
+    raw = source.array(pa.large_binary(), *fields.gather(source.data, source.spans, padded_length))
+    if source.logged and source.logged.compressed:
+        return pa.array([value and inflate(value) for value in raw.to_pylist()], raw.type)
+    return raw
 
 
 def _text(source: Fields) -> pa.Array:
     return to_utf8(raw_bytes(source), source.column.charset, source.glossary)
+
+
+def _logged_text(source: Fields) -> pa.Array:
+    if source.column.data_type not in FORMS:
+        return _text(source)
+    printed = print_addresses(source.data, source.spans, source.column.data_type)
+    return source.array(pa.large_string(), *printed)
 
 
 def _printed_json(source: Fields) -> pa.Array:
@@ -125,7 +136,7 @@ def _labels(source: Fields) -> pa.Array:
             raise BadValue(
                 int(np.argmax(numbers == number)),
                 "holds a label whose text neither the catalogue nor any row shows",
-                hint="reload the table",
+                hint="set binlog_row_metadata=FULL on the source, and reload the table",
             )
         texts.append(",".join(filter(None, labels)).encode())
     offsets = np.cumsum([0, *map(len, texts)])
@@ -138,8 +149,11 @@ def _label(source: Fields, index: int) -> str | None:
     column = source.column
     if index >= len(column.labels):
         return None
-    if "?" not in column.labels[index] or column.charset not in _BEYOND_CATALOGUE:
+    if "?" not in column.labels[index] or column.charset not in BEYOND_CATALOGUE:
         return column.labels[index]
+    if source.logged and index < len(source.logged.labels):
+        raw = pa.array([source.logged.labels[index]], pa.large_binary())
+        return str(to_utf8(raw, column.charset, source.glossary)[0].as_py())
     key = source.table, column, index
     if key not in source.glossary.labels:
         raise NeedLabel(*key)
@@ -158,7 +172,7 @@ _READERS: dict[Kind, tuple[Reader, Reader]] = {
     Kind.DATETIME: (_time(fields.RESULT_DATETIME), _time(fields.LOG_DATETIME)),
     Kind.TIMESTAMP: (_time(fields.RESULT_DATETIME), _time(fields.LOG_TIMESTAMP)),
     Kind.TIME: (_time(fields.RESULT_TIME), _time(fields.LOG_TIME)),
-    Kind.TEXT: (_text, _text),
+    Kind.TEXT: (_text, _logged_text),
     Kind.BINARY: (raw_bytes, raw_bytes),
     Kind.ENUM: (_text, _labels),
     Kind.SET: (_text, _labels),
@@ -172,3 +186,5 @@ def read_column(source: Fields, *, from_log: bool) -> pa.Array:
         return _READERS[source.column.kind][from_log](source)
     except BadValue as bad:
         raise BadValue(bad.row, f"column {source.column.name} {bad}", hint=bad.hint) from None
+    except IndexError:
+        raise Malformed(f"a value of column {source.column.name} is cut short") from None

@@ -17,18 +17,24 @@ from tailrace.wire.kernel import (
     load8,
     load16,
     load32,
+    load64,
     store8,
     store32,
 )
 from tailrace.wire.packets import read_length, span_of, split_span
 
-QUERY, STOP, ROTATE, FORMAT_DESCRIPTION, XID, TABLE_MAP = 2, 3, 4, 15, 16, 19
-WRITE_ROWS_V1, DELETE_ROWS_V1, INCIDENT, HEARTBEAT, ROWS_QUERY = 23, 25, 26, 27, 29
-WRITE_ROWS, DELETE_ROWS, GTID, ANONYMOUS_GTID, PREVIOUS_GTIDS = 30, 32, 33, 34, 35
+QUERY, ROTATE, FORMAT_DESCRIPTION, XID, EXECUTE_LOAD_QUERY, TABLE_MAP = 2, 4, 15, 16, 18, 19
+INCIDENT, HEARTBEAT, ROWS_QUERY, GTID, ANONYMOUS_GTID = 26, 27, 29, 33, 34
 XA_PREPARE, PARTIAL_UPDATE_ROWS, PAYLOAD, HEARTBEAT_V2, TAGGED_GTID = 38, 39, 40, 41, 42
+ANNOTATE_ROWS, MARIADB_GTID, COMPRESSED_QUERY = 160, 162, 165
+# Each of these inserts, and the next two types update and delete.
+_ROWS_V1, _ROWS, _COMPRESSED_ROWS_V1, _COMPRESSED_ROWS = 23, 30, 166, 169
 
 EVENT_HEADER = 19
 _ARTIFICIAL = 0x20
+# The flags of MariaDB's GTID event, and then its extra flags.
+_STANDALONE, _HAS_COMMIT_ID, _TRANSACTIONAL, _PREPARES_XA, _DECIDES_XA = 1, 2, 4, 64, 128
+_STARTS_ALTER, _ROLLS_BACK_ALTER = 2, 8
 
 # The walk's state, as indexes into an array.
 (
@@ -43,25 +49,34 @@ _ARTIFICIAL = 0x20
     IN_PAYLOAD,  # Events inside a compressed transaction have no position of their own.
     STOP_ORDINAL,
     STOP_TIME,
+    SAVEPOINTS,  # How many of the open transaction's are in the output.
+    DOUBTFUL,  # Its rows may yet be rolled back.
+    ASK_AT_COMMIT,  # The walk is to stop at its commit.
+    TENTATIVE,  # Its statement has no effect: a two-phase ALTER begins, or fails.
     STATE_SIZE,
-) = range(12)
+) = range(16)
 # The values of GROUP. A group that is only OPENED ends with its first statement.
 CLOSED, OPENED, BEGUN = range(3)
 
 # A row event in the output. Its first four fields are a stamp.
-ORDINAL, _SEQUENCE, _TIME, OP, SLOT, IMAGES, FLAGS, ROW_EVENT_SIZE = range(8)
-PARTIAL = 1 << 16  # Added to the event's own flags when its images aren't whole rows.
+ORDINAL, EVENT_NUMBER, COMMIT_TIME, OP, SLOT, IMAGES, FLAGS, ROW_EVENT_SIZE = range(8)
+# Added to the event's own flags when its images lack columns, or aren't in their plain form.
+PARTIAL, COMPRESSED, JSON_DIFFS = 1 << 16, 1 << 17, 1 << 18
 
 # A known table id, in an array sorted by id. Its map's bytes are a span of `map_bytes`.
 MAP_ID, MAP_SLOT, MAP_BODY = range(3)
 
-_BEGIN, _COMMIT = (int.from_bytes(word, "little") for word in (b"BEGIN", b"COMMIT"))
+_BEGIN, _COMMIT, _SAVEPOINT = (
+    int.from_bytes(word, "little") for word in (b"BEGIN", b"COMMIT", b"SAVEPOIN")
+)
+_SAVEPOINT_NAME = len("SAVEPOINT ")
 _OPS = (int(Op.INSERT), int(Op.BEFORE), int(Op.DELETE))
 
 
 @helper
 def close_group(state: OutInts) -> None:
     state[GROUP], state[BOUNDARY], state[BOUNDARY_TIME] = CLOSED, state[HERE], state[TIME]
+    state[SAVEPOINTS] = state[DOUBTFUL] = state[ASK_AT_COMMIT] = state[TENTATIVE] = 0
 
 
 @helper
@@ -91,13 +106,21 @@ def _same_bytes(data: Bytes, start: int, end: int, known: Bytes, span: int) -> b
 
 
 @helper
+def _is_rows(type: int) -> bool:
+    plain = _ROWS <= type < _ROWS + 3 or _ROWS_V1 <= type < _ROWS_V1 + 3
+    return plain or type == PARTIAL_UPDATE_ROWS or 0 <= type - _COMPRESSED_ROWS_V1 < 6
+
+
+@helper
 def _add_rows(data: Bytes, type: int, body: int, end: int, state: OutInts, out: OutInts) -> None:
-    op, flags, at = _OPS[1], load16(data, body + 6), body + 8
+    flags, at = load16(data, body + 6), body + 8
     if type == PARTIAL_UPDATE_ROWS:
-        flags |= PARTIAL
-    else:
-        op = _OPS[type - (WRITE_ROWS if type >= WRITE_ROWS else WRITE_ROWS_V1)]
-    if type >= WRITE_ROWS:
+        type, flags = _ROWS + 1, flags | JSON_DIFFS
+    elif type >= _COMPRESSED_ROWS_V1:
+        plain = _ROWS if type >= _COMPRESSED_ROWS else _ROWS_V1
+        type, flags = plain + (type - _COMPRESSED_ROWS_V1) % 3, flags | COMPRESSED
+    op = _OPS[type - (_ROWS if type >= _ROWS else _ROWS_V1)]
+    if type >= _ROWS:
         at += load16(data, at)
     columns, at = read_length(data, at)
     for _ in range(2 if op == _OPS[1] else 1):
@@ -106,8 +129,43 @@ def _add_rows(data: Bytes, type: int, body: int, end: int, state: OutInts, out: 
             if load8(data, at) & wanted != wanted:
                 flags |= PARTIAL
             at += 1
-    out[ORDINAL], out[_SEQUENCE], out[_TIME] = state[BOUNDARY], state[SEQUENCE], state[TIME]
-    out[OP], out[IMAGES], out[FLAGS] = op, span_of(at, end - at), flags
+    if at > end:
+        raise ValueError("a row event is too short")
+    out[ORDINAL], out[EVENT_NUMBER] = state[BOUNDARY], state[SEQUENCE]
+    out[COMMIT_TIME], out[OP] = state[TIME], op
+    out[IMAGES], out[FLAGS] = span_of(at, end - at), flags
+
+
+@helper
+def _read_varint(data: Bytes, at: int) -> tuple[int, int]:
+    """It has one more byte for each low bit that is set in its first."""
+    size = 1
+    while load8(data, at) >> (size - 1) & 1:
+        size += 1
+    return load64(data, at + 1) if size == 9 else load(data, at, size) >> size, at + size
+
+
+@helper
+def _tagged_commit_time(data: Bytes, at: int) -> int:
+    """After three numbers come numbered fields: 1 is a UUID, 3 the tag and 6 the time."""
+    field, value, numbers = -1, 0, 3
+    while True:
+        for _ in range(numbers):
+            value, at = _read_varint(data, at)
+        if field >= 6:
+            return value
+        field, at = _read_varint(data, at + (value & 0xFF if field == 3 else 0))
+        numbers = 16 if field == 1 else 1
+
+
+@helper
+def _read_mariadb_flags(data: Bytes, body: int, end: int, state: OutInts) -> None:
+    flags = load8(data, body + 12)
+    state[GROUP] = OPENED if flags & _STANDALONE else BEGUN
+    state[DOUBTFUL] = flags & _PREPARES_XA or not flags & _TRANSACTIONAL
+    extra = body + (21 if flags & _HAS_COMMIT_ID else 13)
+    if extra < end and not flags & (_PREPARES_XA | _DECIDES_XA):
+        state[TENTATIVE] = load8(data, extra) & (_STARTS_ALTER | _ROLLS_BACK_ALTER)
 
 
 @kernel
@@ -120,42 +178,49 @@ def walk(
     map_bytes: Bytes,
     last_written: OutInts,
     out: Grid,
+    savepoints: Grid,
 ) -> int:
     """Returns the index of the first event that it can't handle, with HERE already past it.
 
-    `last_written` keeps, for each slot, the last transaction that had rows for it.
+    `last_written` keeps, for each slot, the last transaction that had rows for it. A savepoint is
+    its sequence number and the span of its name.
     """
+    state[ROW_EVENTS] = state[SAVEPOINTS] = 0
     for index in range(first, len(events)):
         start, length = split_span(events[index])
         type, body = load8(data, start + 4), start + EVENT_HEADER
         end, next_offset = start + length, load32(data, start + 13)
-        if type == HEARTBEAT or type == HEARTBEAT_V2 or load16(data, start + 17) & _ARTIFICIAL:  # noqa: SIM109
-            return index
         if not state[IN_PAYLOAD]:
             end -= state[CHECKSUM_SIZE]
-            if next_offset or type != FORMAT_DESCRIPTION:
-                # Headers hold only 32 bits of the offset, so step forward by the difference.
-                state[HERE] += (next_offset - state[HERE]) & 0xFFFFFFFF
+        if end < body or load32(data, start + 9) != length:
+            raise ValueError("it has the wrong length")
+        if type == HEARTBEAT or type == HEARTBEAT_V2 or load16(data, start + 17) & _ARTIFICIAL:  # noqa: SIM109
+            return index
+        if not state[IN_PAYLOAD] and next_offset:
+            # Headers hold only 32 bits of the offset, so step forward by the difference.
+            state[HERE] += (next_offset - state[HERE]) & 0xFFFFFFFF
+        elif not state[IN_PAYLOAD] and type != FORMAT_DESCRIPTION:
+            state[HERE] += length  # MariaDB 11.4 gives no offset inside a transaction.
         state[SEQUENCE] += 1
 
-        if GTID <= type <= ANONYMOUS_GTID or type == TAGGED_GTID:
+        if GTID <= type <= ANONYMOUS_GTID or type == TAGGED_GTID or type == MARIADB_GTID:  # noqa: SIM109
             time = max(load32(data, start) * 1_000_000, state[TIME])
-            if type != TAGGED_GTID and end - body >= 49:
+            if type == TAGGED_GTID:
+                time = _tagged_commit_time(data, body)
+            elif type != MARIADB_GTID and end - body >= 49:
                 time = load(data, body + 42, 7) & ~(1 << 55)
             if state[GROUP] or state[BOUNDARY] >= state[STOP_ORDINAL] or time > state[STOP_TIME]:
                 return index
             state[GROUP], state[SEQUENCE], state[TIME] = OPENED, 0, time
+            if type == MARIADB_GTID:
+                _read_mariadb_flags(data, body, end, state)
         elif state[GROUP] == CLOSED:
             return index
         elif type == TABLE_MAP:
             known = _find_map(maps, load(data, body, 6))
             if known < 0 or not _same_bytes(data, body + 8, end, map_bytes, maps[known, MAP_BODY]):
                 return index
-        elif (
-            WRITE_ROWS <= type <= DELETE_ROWS
-            or WRITE_ROWS_V1 <= type <= DELETE_ROWS_V1
-            or type == PARTIAL_UPDATE_ROWS
-        ):
+        elif _is_rows(type):
             known = _find_map(maps, load(data, body, 6))
             if known < 0:
                 return index
@@ -163,18 +228,23 @@ def walk(
             out[state[ROW_EVENTS], SLOT] = maps[known, MAP_SLOT]
             last_written[maps[known, MAP_SLOT]] = state[BOUNDARY]
             state[ROW_EVENTS] += 1
-        elif type == XID:
+        elif type == XID and not state[ASK_AT_COMMIT]:
             close_group(state)
         elif type == QUERY:
             text = body + 13 + load16(data, body + 11) + load8(data, body + 8) + 1
-            word = load(data, text, end - text) if end - text < 8 else 0
+            word = load(data, text, min(max(end - text, 0), 8))
             if word == _BEGIN:
                 state[GROUP] = BEGUN
-            elif word == _COMMIT:
+            elif word == _COMMIT and not state[ASK_AT_COMMIT]:
                 close_group(state)
+            elif word == _SAVEPOINT and end > text + _SAVEPOINT_NAME:
+                name = text + _SAVEPOINT_NAME
+                savepoints[state[SAVEPOINTS], 0] = state[SEQUENCE]
+                savepoints[state[SAVEPOINTS], 1] = span_of(name, end - name)
+                state[SAVEPOINTS], state[DOUBTFUL] = state[SAVEPOINTS] + 1, True
             else:
                 return index
-        elif type != ROWS_QUERY:
+        elif type != ROWS_QUERY and type != ANNOTATE_ROWS:
             return index
     return len(events)
 
@@ -213,6 +283,8 @@ def frame_bare_events(data: Bytes, spans: OutInts) -> tuple[int, int]:
     """Find the whole events in a decompressed transaction. Returns their count and size."""
     at = count = 0
     while at + EVENT_HEADER <= len(data) and at + load32(data, at + 9) <= len(data):
+        if load32(data, at + 9) < EVENT_HEADER:
+            raise ValueError("it has the wrong length")
         spans[count] = span_of(at, load32(data, at + 9))
         at, count = at + load32(data, at + 9), count + 1
     return count, at

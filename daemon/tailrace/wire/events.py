@@ -2,61 +2,34 @@
 
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from itertools import takewhile
 
 import numpy as np
-import pyarrow as pa
 
 from tailrace.model.errors import TransientError
 from tailrace.model.position import Position
 from tailrace.model.schema import TableName
 from tailrace.wire import event_walk as ev
-from tailrace.wire.kernel import Bytes, Grid, Ints
+from tailrace.wire.envelopes import payload_events, read_statement
+from tailrace.wire.kernel import Bytes, Ints
 from tailrace.wire.metadata import TableMap
-from tailrace.wire.packets import Packets, parse_length, span_of, split_span
+from tailrace.wire.packets import Packets, span_of, split_span
+from tailrace.wire.pending import Pending, Rows, Transaction, join
+from tailrace.wire.rows import Malformed
+from tailrace.wire.runs import Mishap, Recall, Run, Statement
 
 NEVER = 2**62
+FIRST_EVENT = 4
 _MAX_KNOWN_MAPS = 20_000
-_PAYLOAD_STEP = 8 << 20
-_IGNORABLE = 0x80
-# They only set the scene for a statement: INTVAR, APPEND_BLOCK, RAND, USER_VAR, BEGIN_LOAD_QUERY.
-_STATEMENT_CONTEXT = frozenset({5, 9, 13, 14, 17})
-_EXECUTE_LOAD_QUERY = 18
-# The status variables of a statement, up to the client's character set.
-_FLAGS2, _SQL_MODE, _AUTO_INCREMENT, _CHARSET, _CATALOG = 0, 1, 3, 4, 6
-
-
-@dataclass(frozen=True)
-class Statement:
-    ordinal: int
-    database: str
-    text: bytes
-    collation: int  # The client's, in which `text` is written.
-    sql_mode: int
-
-
-@dataclass(frozen=True)
-class Mishap:
-    """A transaction that can't be followed. With `tables` None, it may have changed any table."""
-
-    ordinal: int
-    tables: list[TableName] | None
-    what: str
-    xid: bytes = b""  # Of an XA transaction, as statements spell it.
-
-
-@dataclass
-class Run:
-    """The events of one buffer. Row events name their table by its index in `maps`."""
-
-    data: Bytes
-    maps: list[TableMap]
-    row_events: Grid
-    end: Position  # After the last whole transaction so far.
-    time: int = 0
-    statements: list[Statement] = field(default_factory=list)
-    mishaps: list[Mishap] = field(default_factory=list)
-    at_head: bool = False
+# These change no table: STOP, IGNORABLE, PREVIOUS_GTIDS, Group Replication's two, and MariaDB's
+# BINLOG_CHECKPOINT, GTID_LIST and START_ENCRYPTION.
+_MARKERS = frozenset({3, 28, 35, 36, 37, 161, 163, 164})
+# These set the scene for a statement: INTVAR, APPEND_BLOCK, DELETE_FILE, RAND, USER_VAR and
+# BEGIN_LOAD_QUERY.
+_STATEMENT_CONTEXT = frozenset({5, 9, 11, 13, 14, 17})
+_STATEMENTS = (ev.QUERY, ev.EXECUTE_LOAD_QUERY, ev.COMPRESSED_QUERY)
+# What the kernels and parsers raise on bytes that make no sense. zstd's errors are OSErrors.
+_DAMAGE = (LookupError, ValueError, OverflowError, OSError, struct.error)
 
 
 class LogMismatch(Exception):
@@ -64,17 +37,28 @@ class LogMismatch(Exception):
 
 
 class EventReader:
-    """Reads a dump that starts at `start`, until a transaction lies past either limit."""
+    """Reads from `start` until a transaction lies past either limit.
 
-    def __init__(self, start: Position, stop_ordinal: int = NEVER, stop_time: int = NEVER) -> None:
+    It holds back up to `room` bytes of rows that have not committed; see Pending.
+    """
+
+    def __init__(
+        self, start: Position, room: int | None, stop_ordinal: int = NEVER, stop_time: int = NEVER
+    ) -> None:
+        self._wanted = start.ordinal
+        if start.offset >> 32:  # A request has room for only 32 bits.
+            start = Position.at(start.file, FIRST_EVENT, start.file_created)
+        self.dump_start = start
         self.stopped = False
         self._file = start
         self._state = ev.new_state()
         self._state[[ev.HERE, ev.BOUNDARY]] = start.ordinal
         self._state[[ev.STOP_ORDINAL, ev.STOP_TIME]] = stop_ordinal, stop_time
         self._described = False
-        self._xid = b""
+        self._room = room
+        self._pending = Pending(room)
         self._forget_maps()
+        self._run = self._new_run()
 
     def _forget_maps(self) -> None:
         self._maps: list[TableMap] = []
@@ -82,121 +66,133 @@ class EventReader:
         self._map_bytes = np.empty(0, np.uint8)
         self._ids = np.empty((0, 3), np.int64)
         self._last_written = np.empty(0, np.int64)
+        self._pending.drop_prepared()
 
     def read(self, packets: Packets) -> Iterator[Run]:
         if len(self._ids) > _MAX_KNOWN_MAPS and self._state[ev.GROUP] == ev.CLOSED:
             self._forget_maps()
         data, events = packets
-        while len(events) and not self.stopped:
-            # Each file says for itself whether its events have checksums.
-            count = 1 + ev.find_event(data, events[1:], ev.FORMAT_DESCRIPTION)
-            start, length = split_span(int(events[0]))
-            if data[start + 4] == ev.FORMAT_DESCRIPTION:
-                self._state[ev.CHECKSUM_SIZE] = 4 if data[start + length - 5] else 0
-            if self._state[ev.CHECKSUM_SIZE] and not ev.checksums_hold(data, events[:count]):
-                raise TransientError(
-                    f"a binlog event after {self._boundary()} fails its checksum",
-                    hint="if this repeats, check the file with mysqlbinlog",
-                )
-            # Until the file's own header has been checked, the start position means nothing.
-            yield from (run for run in self._walk(data, events[:count]) if self._described)
-            events = events[count:]
+        try:
+            while len(events) and not self.stopped:
+                # Each file says for itself whether its events have checksums.
+                count = 1 + ev.find_event(data, events[1:], ev.FORMAT_DESCRIPTION)
+                start, length = split_span(int(events[0]))
+                if data[start + 4] == ev.FORMAT_DESCRIPTION:
+                    self._state[ev.CHECKSUM_SIZE] = 4 if data[start + length - 5] else 0
+                if self._state[ev.CHECKSUM_SIZE] and not ev.checksums_hold(data, events[:count]):
+                    raise Malformed("it fails its checksum")
+                yield from self._walk(data, events[:count])
+                yield from self._finish()
+                events = events[count:]
+        except _DAMAGE as error:
+            raise TransientError(
+                f"a binlog event after {self._boundary()} is damaged: {error}",
+                hint="if this repeats, check the file with mysqlbinlog",
+            ) from error
 
     def _boundary(self) -> Position:
         return self._file.moved_to(int(self._state[ev.BOUNDARY]))
 
     def _walk(self, data: Bytes, events: Ints) -> Iterator[Run]:
         state, index = self._state, 0
-        run = self._new_run(data, len(events))
-        while not self.stopped:
+        found = np.empty((len(events), ev.ROW_EVENT_SIZE), np.int64)
+        savepoints = np.empty((len(events), 2), np.int64)
+        while index < len(events) and not self.stopped:
             known = self._ids, self._map_bytes, self._last_written
-            first, index = index, ev.walk(data, events, index, state, *known, run.row_events)
-            run.at_head &= index == first
-            if index == len(events):
-                break
-            start, length = split_span(int(events[index]))
-            if not state[ev.IN_PAYLOAD]:
-                length -= int(state[ev.CHECKSUM_SIZE])
-            event = data[start : start + length].data
-            index += 1
-            if event[4] == ev.PAYLOAD and state[ev.GROUP] != ev.CLOSED:
-                yield self._finish(run)
-                yield from self._walk_payload(event[ev.EVENT_HEADER :])
-                run = self._new_run(data, len(events) - index)
-            else:
-                self._handle(bytes(event), run)
-        yield self._finish(run)
+            index = ev.walk(data, events, index, state, *known, found, savepoints)
+            count, self._run.at_head = state[ev.ROW_EVENTS], False
+            rows, found = Rows(data, found[:count]), found[count:]
+            self._pending.add(rows, int(state[ev.BOUNDARY]), bool(state[ev.DOUBTFUL]))
+            state[ev.ASK_AT_COMMIT] = self._pending.open.dropped
+            for sequence, name in savepoints[: state[ev.SAVEPOINTS]].tolist():
+                self._pending.open.set_savepoint(bytes(_view(data, name)), sequence)
+            if index < len(events):
+                checksum_size = 0 if state[ev.IN_PAYLOAD] else int(state[ev.CHECKSUM_SIZE])
+                yield from self._handle(_view(data, int(events[index]) - checksum_size))
+                index += 1
+            self.stopped |= self._described and bool(state[ev.BOUNDARY] >= state[ev.STOP_ORDINAL])
 
-    def _new_run(self, data: Bytes, room: int) -> Run:
-        return Run(data, self._maps, np.empty((room, ev.ROW_EVENT_SIZE), np.int64), self._file)
+    def _new_run(self) -> Run:
+        self._gathered = 0  # Bytes that the run has from outside its own buffer.
+        none, time = join([]), int(self._state[ev.BOUNDARY_TIME])
+        return Run(none.data, self._maps, none.events, self._boundary(), time)
 
-    def _finish(self, run: Run) -> Run:
-        run.row_events = run.row_events[: self._state[ev.ROW_EVENTS]]
-        self._state[ev.ROW_EVENTS] = 0
-        run.end, run.time = self._boundary(), int(self._state[ev.BOUNDARY_TIME])
-        self.stopped |= self._described and run.end.ordinal >= self._state[ev.STOP_ORDINAL]
-        return run
-
-    def _walk_payload(self, body: memoryview) -> Iterator[Run]:
-        """A compressed transaction is a few tagged numbers, then its events."""
-        header, at, fields = bytes(body[:64]), 0, {}
-        while header[at]:
-            size, start = parse_length(header, at + 1)
-            fields[header[at]], at = parse_length(header, start)[0], start + size
-        stream = pa.input_stream(body[at + 1 :], "zstd" if fields[2] == 0 else None)
-        self._state[ev.IN_PAYLOAD], rest = True, b""
-        while more := stream.read(max(_PAYLOAD_STEP, len(rest))):
-            data = np.frombuffer(rest + more, np.uint8)
-            spans = np.empty(len(data) // ev.EVENT_HEADER, np.int64)
-            count, size = ev.frame_bare_events(data, spans)
-            rest = data[size:].tobytes()
-            yield from self._walk(data, spans[:count])
-        self._state[ev.IN_PAYLOAD] = False
-
-    def _handle(self, event: bytes, run: Run) -> None:
-        state, type, body = self._state, event[4], event[ev.EVENT_HEADER :]
-        run.at_head = type in (ev.HEARTBEAT, ev.HEARTBEAT_V2)
-        if run.at_head:
+    def _finish(self) -> Iterator[Run]:
+        self._pending.add(join([]), int(self._state[ev.BOUNDARY]), False)
+        run, parts, self._run = self._run, self._pending.take(), self._new_run()
+        # Until the file's own header has been checked, the start position means nothing.
+        if not self._described or self._run.end.ordinal < self._wanted:
             return
-        if type == ev.ROTATE:
-            self._rotate(body)
+        if run.end.ordinal < self._wanted:
+            kept = (Rows(p.data, p.events[p.events[:, ev.ORDINAL] >= self._wanted]) for p in parts)
+            parts = [part for part in kept if len(part.events)]
+            run.statements = [each for each in run.statements if each.ordinal >= self._wanted]
+            run.mishaps = [each for each in run.mishaps if each.ordinal >= self._wanted]
+
+        def is_carried(part: Rows) -> bool:
+            is_first = part.events[-1, ev.ORDINAL] == run.end.ordinal
+            return is_first and part.data is not parts[-1].data
+
+        # Rows held over from the last run go ahead, which spares copying this one's buffer.
+        if carried := list(takewhile(is_carried, parts)):
+            rows = join(carried)
+            yield Run(rows.data, self._maps, rows.events, run.end, run.time)
+        rows = join(parts[len(carried) :])
+        run.data, run.row_events, run.maps = rows.data, rows.events, self._maps
+        run.end, run.time, run.prepared = self._run.end, self._run.time, self._pending.prepared
+        yield run
+
+    def _gather(self, size: int) -> Iterator[Run]:
+        self._gathered += size
+        if self._gathered > (self._room or 0):
+            yield from self._finish()
+
+    def _handle(self, event: memoryview) -> Iterator[Run]:
+        state, type, body = self._state, event[4], event[ev.EVENT_HEADER :]
+        if type in (ev.HEARTBEAT, ev.HEARTBEAT_V2):
+            self._run.at_head = True
+        elif type == ev.ROTATE:
+            self._rotate(bytes(body))
         elif type == ev.FORMAT_DESCRIPTION:
             self._describe(int.from_bytes(event[:4], "little"))
-        elif type in (ev.GTID, ev.ANONYMOUS_GTID, ev.TAGGED_GTID):
-            self._refuse_open_transaction()
+        elif type in (ev.GTID, ev.ANONYMOUS_GTID, ev.TAGGED_GTID, ev.MARIADB_GTID):
+            if state[ev.GROUP] != ev.CLOSED:
+                raise Malformed("the transaction there has no end")
             self.stopped = True
         elif type == ev.INCIDENT:
-            self._mishap(run, None, "an incident, which means that changes are missing from it")
+            self._mishap(None, "an incident, which means that changes are missing from it")
             ev.close_group(state)
         elif state[ev.GROUP] == ev.CLOSED:
-            # Besides file markers, this is the rest of a transaction that the start fell into.
-            if type > ev.TAGGED_GTID and not event[17] & _IGNORABLE:
-                self._mishap(run, None, f"an event of the unknown type {type}")
+            # DMS's checkpoints point at a commit.
+            if type not in _MARKERS and type != ev.XID:
+                self._mishap(None, f"an event of type {type} outside any transaction")
             state[ev.BOUNDARY] = state[ev.HERE]
         elif type == ev.TABLE_MAP:
-            self._bind(int.from_bytes(body[:6], "little"), body[8:])
-        elif type in (ev.QUERY, _EXECUTE_LOAD_QUERY):
-            self._statement(body, 13 if type == ev.QUERY else 26, run)
+            self._bind(int.from_bytes(body[:6], "little"), bytes(body[8:]))
+        elif type == ev.PAYLOAD and not state[ev.IN_PAYLOAD]:
+            state[ev.IN_PAYLOAD] = True
+            for data, events in payload_events(body):
+                yield from self._walk(data, events)
+                yield from self._gather(len(data))
+            state[ev.IN_PAYLOAD] = False
+        elif type in _STATEMENTS:
+            stamp = int(state[ev.BOUNDARY]), int(state[ev.TIME])
+            yield from self._statement(read_statement(type, bytes(body), *stamp))
+        elif type == ev.XID or (type == ev.XA_PREPARE and body[0]):  # XA COMMIT ... ONE PHASE
+            yield from self._commit()
         elif type == ev.XA_PREPARE:
-            if not body[0]:  # Otherwise it is XA COMMIT ... ONE PHASE, a plain commit.
-                self._mishap(run, self._written(), "a two-phase XA transaction", self._xid)
+            self._pending.prepare()
             ev.close_group(state)
-        elif type not in _STATEMENT_CONTEXT and not event[17] & _IGNORABLE:
-            self._mishap(run, None, f"an event of type {type} that can't be read")
-
-    def _refuse_open_transaction(self) -> None:
-        if self._state[ev.GROUP] != ev.CLOSED:
-            raise TransientError(
-                f"the transaction at {self._boundary()} has no end in the binlog",
-                hint="if this repeats, start again with --start-type reload-target",
-            )
+        elif type not in _STATEMENT_CONTEXT | _MARKERS:
+            self._mishap(None, f"an event of type {type} that can't be read")
 
     def _rotate(self, body: bytes) -> None:
         # The dump opens with one of these, which repeats what was asked for.
         if self._described:
-            self._refuse_open_transaction()
             target = Position.at(body[8:].decode(), int.from_bytes(body[:8], "little"))
             if target.file != self._file.file:
+                if self._state[ev.GROUP] != ev.CLOSED:  # A crash cut the file short.
+                    self._roll_back()
                 self._file = target
                 self._state[[ev.HERE, ev.BOUNDARY]] = target.ordinal
 
@@ -205,7 +201,7 @@ class EventReader:
             raise LogMismatch
         self._file = Position(self._file.ordinal, self._file.file, created)
         self._state[ev.BOUNDARY] = self._state[ev.HERE]
-        self._described = True
+        self._run.end, self._described = self._boundary(), True
 
     def _bind(self, table_id: int, body: bytes) -> None:
         """Ids are reused, so a slot stands for a map's content, and an id for its latest map."""
@@ -222,46 +218,68 @@ class EventReader:
         slots = np.flatnonzero(self._last_written == self._state[ev.BOUNDARY])
         return [self._maps[slot].name for slot in slots]
 
-    def _mishap(
-        self, run: Run, tables: list[TableName] | None, what: str, xid: bytes = b""
-    ) -> None:
-        run.mishaps.append(Mishap(int(self._state[ev.BOUNDARY]), tables, what, xid))
+    def _mishap(self, tables: list[TableName] | None, what: str) -> None:
+        self._run.mishaps.append(Mishap(int(self._state[ev.BOUNDARY]), tables, what))
 
-    def _statement(self, body: bytes, header_size: int, run: Run) -> None:
-        database_size, status_size = struct.unpack_from("<BxxH", body, 8)
-        database = header_size + status_size
-        text = body[database + database_size + 1 :]
-        state = self._state
-        if text.startswith(b"XA START "):
-            state[ev.GROUP], self._xid = ev.BEGUN, text.removeprefix(b"XA START ")
-        elif text.startswith(b"ROLLBACK"):
-            self._mishap(run, self._written(), "rows that were rolled back")
-            if text == b"ROLLBACK":
+    def _statement(self, statement: Statement) -> Iterator[Run]:
+        state, open = self._state, self._pending.open
+        match statement.text.split(b" ", 2):
+            case [b"COMMIT"]:
+                yield from self._commit()
+            case [b"ROLLBACK"]:
+                self._roll_back()
+            case [b"ROLLBACK", b"TO", name]:
+                if not open.roll_back_to(name, int(state[ev.SEQUENCE])):
+                    self._mishap(self._written(), "a rollback to an unknown savepoint")
+            case [b"XA", b"START", _]:
+                state[ev.GROUP], state[ev.DOUBTFUL] = ev.BEGUN, True
+            case [b"XA", b"END", xid]:
+                open.xid = xid
+            case [b"XA", b"ROLLBACK", xid]:
+                self._pending.decide(xid)
                 ev.close_group(state)
-        elif not text.startswith((b"XA END ", b"SAVEPOINT ")):
-            name = body[database : database + database_size].decode()
-            status = _read_status(body[header_size:database])
-            run.statements.append(Statement(int(state[ev.BOUNDARY]), name, text, *status))
-            # That is how CREATE TABLE ... SELECT is logged: its rows follow.
-            if text.startswith(b"CREATE TABLE") and text.endswith(b" START TRANSACTION"):
-                state[ev.GROUP] = ev.BEGUN
-            elif state[ev.GROUP] == ev.OPENED:
+            case [b"XA", b"COMMIT", xid]:
+                yield from self._commit_prepared(xid)
+            case _ if state[ev.TENTATIVE]:
                 ev.close_group(state)
+            case _:
+                self._run.statements.append(statement)
+                open.has_statements = True  # In XA, they count again at the commit.
+                # That is how MySQL logs CREATE TABLE ... SELECT: its rows follow.
+                text = statement.text
+                if text.startswith(b"CREATE TABLE") and text.endswith(b" START TRANSACTION"):
+                    state[ev.GROUP] = ev.BEGUN
+                elif state[ev.GROUP] == ev.OPENED:
+                    ev.close_group(state)
+                yield from self._finish()
 
+    def _commit(self) -> Iterator[Run]:
+        if self._pending.open.dropped:
+            yield from self._recall(b"", self._pending.open)
+        ev.close_group(self._state)
 
-def _read_status(status: bytes) -> tuple[int, int]:
-    """The client's collation and the SQL mode."""
-    at = sql_mode = 0
-    while at < len(status):
-        code, at = status[at], at + 1
-        if code == _CHARSET:
-            return int.from_bytes(status[at : at + 2], "little"), sql_mode
-        if code == _SQL_MODE:
-            sql_mode, at = int.from_bytes(status[at : at + 8], "little"), at + 8
-        elif code in (_FLAGS2, _AUTO_INCREMENT):
-            at += 4
-        elif code == _CATALOG:
-            at += 1 + status[at]
+    def _commit_prepared(self, xid: bytes) -> Iterator[Run]:
+        state, origin = self._state, self._pending.decide(xid)
+        self._run.commits_xa = True
+        if origin and not origin.dropped and not origin.has_statements:
+            self._pending.release(origin, int(state[ev.BOUNDARY]), int(state[ev.TIME]))
+            ev.close_group(state)
+            yield from self._gather(origin.size)
         else:
-            break
-    return 0, sql_mode
+            yield from self._recall(xid, origin)
+            ev.close_group(state)
+
+    def _recall(self, xid: bytes, origin: Transaction | None) -> Iterator[Run]:
+        ordinal, time = self._state[[ev.BOUNDARY, ev.TIME]].tolist()
+        self._run.recall = Recall(ordinal, time, xid, origin)
+        yield from self._finish()
+
+    def _roll_back(self) -> None:
+        if self._pending.discard().released:
+            self._mishap(self._written(), "a large transaction that was rolled back unannounced")
+        ev.close_group(self._state)
+
+
+def _view(data: Bytes, span: int) -> memoryview:
+    start, length = split_span(span)
+    return data[start : start + length].data

@@ -1,5 +1,7 @@
 """Kernels that turn one column's located fields into Arrow buffers. NULL becomes zero or empty."""
 
+import numpy as np
+
 from tailrace.model.arrow import MICROS_PER_DAY, ZERO_DATE, ZERO_DATETIME
 from tailrace.wire.kernel import (
     Bytes,
@@ -50,7 +52,7 @@ def read_numbers(data: Bytes, spans: Ints, encoding: int, out: OutBytes, size: i
 
 
 @kernel
-def measure_strings(spans: Ints, padded_length: int, offsets: OutInts) -> int:
+def _measure_strings(spans: Ints, padded_length: int, offsets: OutInts) -> int:
     total = offsets[0] = 0
     for row in range(len(spans)):
         if spans[row] != NULL:
@@ -60,12 +62,20 @@ def measure_strings(spans: Ints, padded_length: int, offsets: OutInts) -> int:
 
 
 @kernel
-def read_strings(data: Bytes, spans: Ints, offsets: Ints, out: OutBytes) -> None:
+def _read_strings(data: Bytes, spans: Ints, offsets: Ints, out: OutBytes) -> None:
     for row in range(len(spans)):
         if spans[row] != NULL:
             start, length = split_span(spans[row])
             for at in range(copy(out, offsets[row], data, start, length), offsets[row + 1]):
                 store8(out, at, 0)
+
+
+def gather(data: Bytes, spans: Ints, padded_length: int = 0) -> tuple[Ints, Bytes]:
+    """The spans' offsets and bytes, end to end. Zeros fill each to `padded_length`."""
+    offsets = np.empty(len(spans) + 1, np.int64)
+    out = np.empty(_measure_strings(spans, padded_length, offsets), np.uint8)
+    _read_strings(data, spans, offsets, out)
+    return offsets, out
 
 
 @helper
@@ -208,6 +218,17 @@ def group_size(digits: int) -> int:
     return min((digits + 1) // 2, 4)
 
 
+@helper
+def read_group(data: Bytes, start: int, at: int, digits: int) -> int:
+    """One group of the packed DECIMAL at `start`."""
+    length = group_size(digits)
+    value = load_big(data, at, length)
+    # The top bit is set on a positive number. A negative one has every bit inverted.
+    if at == start:
+        value ^= 0x80 << 8 * (length - 1)
+    return value ^ ~(-1 << 8 * length) if load8(data, start) < 0x80 else value
+
+
 @kernel
 def read_packed_decimals(data: Bytes, spans: Ints, groups: Ints, out: OutBytes, size: int) -> None:
     """`groups` comes from `decimal_groups`, and `out` starts as zeros."""
@@ -215,18 +236,11 @@ def read_packed_decimals(data: Bytes, spans: Ints, groups: Ints, out: OutBytes, 
         if spans[row] == NULL:
             continue
         start = at = split_span(spans[row])[0]
-        # The top bit is set on a positive number. A negative one has every bit inverted.
-        negative = load8(data, start) < 0x80
         for group in range(len(groups)):
-            length = group_size(groups[group])
-            digits = load_big(data, at, length)
-            if at == start:
-                digits ^= 0x80 << 8 * (length - 1)
-            if negative:
-                digits ^= ~(-1 << 8 * length)
+            digits = read_group(data, start, at, groups[group])
             append_digits(out, row * size, size, digits, groups[group])
-            at += length
-        if negative:
+            at += group_size(groups[group])
+        if load8(data, start) < 0x80:
             negate(out, row * size, size)
 
 

@@ -51,6 +51,11 @@ def helper(function: Function) -> Function:
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
+def subroutine(function: Function) -> Function:
+    """A helper that is too large to be copied into each of its callers."""
+    return cast(Function, register_jitable(**_OPTIONS)(function))
+
+
 def _primitive(typer: Callable[..., Any]) -> Callable[..., int]:
     return cast(Callable[..., int], intrinsic(typer))
 

@@ -1,7 +1,7 @@
 """How results and table maps describe their columns, and whether that fits a known column."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
 
@@ -32,6 +32,8 @@ class Type(IntEnum):
     TIMESTAMP2 = 17
     DATETIME2 = 18
     TIME2 = 19
+    COMPRESSED_BLOB = 140
+    COMPRESSED_VARCHAR = 141
     VECTOR = 242
     JSON = 245
     DECIMAL = 246
@@ -47,6 +49,8 @@ class WireColumn:
     kind: Kind  # TEXT stands for binary strings too.
     layout: int
     digits: tuple[int, int] = (0, 0)  # Of a packed DECIMAL.
+    compressed: bool = False
+    labels: tuple[bytes, ...] = ()  # Only under binlog_row_metadata=FULL.
 
 
 _INTEGER_SIZES: dict[int, int] = {
@@ -70,6 +74,16 @@ _IN_RESULTS: dict[int, WireColumn] = {
     Type.BIT: WireColumn(Kind.BIT, LENGTH_ENCODED),
 }
 _STRING_KINDS = {Kind.TEXT, Kind.BINARY, Kind.ENUM, Kind.SET, Kind.JSON, Kind.GEOMETRY}
+_LABEL_FIELDS = {5: Kind.SET, 6: Kind.ENUM}  # Among a table map's optional metadata.
+_LAYOUTS = {
+    Kind.FLOAT: (4,),
+    Kind.DOUBLE: (8,),
+    Kind.DECIMAL: range(1, 31),
+    Kind.TIME: range(3, 7),
+    Kind.TIMESTAMP: range(4, 8),
+    Kind.DATETIME: range(5, 9),
+    **dict.fromkeys([Kind.TEXT, Kind.JSON, Kind.GEOMETRY], range(-4, 0)),
+}
 
 
 def result_layout(definition: bytes, column: Column) -> int:
@@ -96,10 +110,13 @@ class TableMap:
     @cached_property
     def columns(self) -> list[WireColumn]:
         """Parsed on first use, since an unknown type only matters in a captured table."""
-        count, at = parse_length(self._description, 0)
-        types = self._description[at : at + count]
-        metadata = iter(self._description[parse_length(self._description, at + count)[1] :])
-        return [_logged_column(type, metadata.__next__) for type in types]
+        try:
+            columns = _read_columns(self._description)
+        except (IndexError, StopIteration):
+            columns = []
+        if not columns or any(c.layout not in _LAYOUTS.get(c.kind, range(1, 9)) for c in columns):
+            raise Malformed(f"the binlog's description of {self.name} is damaged")
+        return columns
 
     @cached_property
     def layouts(self) -> Ints:
@@ -108,6 +125,37 @@ class TableMap:
     def check(self, index: int, column: Column) -> None:
         if index >= len(self.columns) or not _suits(self.columns[index], column):
             raise Malformed(f"the binlog's column {index + 1} is not {column.declared}")
+
+
+def _read_columns(description: bytes) -> list[WireColumn]:
+    types, at = _read_string(description, 0)
+    metadata, at = _read_string(description, at)
+    next_byte = iter(metadata).__next__
+    columns = [_logged_column(type, next_byte) for type in types]
+    at += (len(types) + 7) // 8  # Which are nullable.
+    while at < len(description):
+        kind = _LABEL_FIELDS.get(description[at])
+        field, at = _read_string(description, at + 1)
+        lists = _label_lists(field)
+        columns = [replace(c, labels=next(lists)) if c.kind is kind else c for c in columns]
+    return columns
+
+
+def _read_string(data: bytes, at: int) -> tuple[bytes, int]:
+    size, at = parse_length(data, at)
+    if at + size > len(data):
+        raise IndexError
+    return data[at : at + size], at + size
+
+
+def _label_lists(field: bytes) -> Iterator[tuple[bytes, ...]]:
+    at = 0
+    while True:
+        (count, at), labels = parse_length(field, at), []
+        for _ in range(count):
+            label, at = _read_string(field, at)
+            labels.append(label)
+        yield tuple(labels)
 
 
 def _suits(logged: WireColumn, column: Column) -> bool:
@@ -140,12 +188,19 @@ def _logged_column(type: int, metadata: Callable[[], int]) -> WireColumn:
             return WireColumn(Kind.DECIMAL, sum(map(group_size, decimal_groups(*digits))), digits)
         case Type.BIT:
             return WireColumn(Kind.BIT, bool(metadata()) + metadata())
-        case Type.BLOB | Type.VECTOR:
-            return WireColumn(Kind.TEXT, -metadata())
+        case Type.BLOB | Type.VECTOR | Type.COMPRESSED_BLOB:
+            return WireColumn(Kind.TEXT, -metadata(), compressed=type == Type.COMPRESSED_BLOB)
         case Type.JSON | Type.GEOMETRY:
             return WireColumn(Kind.JSON if type == Type.JSON else Kind.GEOMETRY, -metadata())
-        case Type.VARCHAR:
-            return WireColumn(Kind.TEXT, -2 if metadata() | metadata() << 8 > 255 else -1)
+        case Type.VARCHAR | Type.COMPRESSED_VARCHAR:
+            layout = -2 if metadata() | metadata() << 8 > 255 else -1
+            return WireColumn(Kind.TEXT, layout, compressed=type == Type.COMPRESSED_VARCHAR)
+        case Type.TIME | Type.DATETIME | Type.TIMESTAMP:
+            # The map doesn't even give such a value's size.
+            raise Malformed(
+                f"the table stores a {Type(type).name} in the format of old servers, which the"
+                " binlog doesn't describe; rebuild it with ALTER TABLE ... FORCE"
+            )
         case Type.STRING:
             real_type, size = metadata(), metadata()
             if real_type in (Type.ENUM, Type.SET):

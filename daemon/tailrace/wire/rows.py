@@ -4,6 +4,8 @@ Both are a null bitmap followed by fields. A column's layout is its fixed size i
 the size of its length prefix, or LENGTH_ENCODED. The result is a span for each column and row.
 """
 
+from contextlib import suppress
+
 import numpy as np
 
 from tailrace.model.changes import Op
@@ -21,6 +23,8 @@ class Malformed(ValueError):
 @helper
 def _locate_row(data: Bytes, start: int, first_bit: int, layouts: Ints, out: Grid, row: int) -> int:
     at = start + ((len(layouts) + first_bit + 7) >> 3)
+    if at > len(data):
+        return -1
     for column in range(len(layouts)):
         bit = column + first_bit
         if load8(data, start + (bit >> 3)) >> (bit & 7) & 1:
@@ -31,6 +35,8 @@ def _locate_row(data: Bytes, start: int, first_bit: int, layouts: Ints, out: Gri
             length, at = read_length(data, at)
         elif length < 0:
             length, at = load(data, at, -length), at - length
+        if not 0 <= length <= len(data) - at:
+            return -1
         out[column, row] = span_of(at, length)
         at += length
     return at
@@ -52,7 +58,7 @@ def _locate_images(data: Bytes, events: Ints, layouts: Ints, out: Grid, counts: 
     for event in range(len(events)):
         at, length = split_span(events[event])
         end, first = at + length, rows
-        while at < end:
+        while 0 <= at < end:
             at = _locate_row(data, at, 0, layouts, out, min(rows, last))
             rows += 1
         if at != end:
@@ -63,9 +69,10 @@ def _locate_images(data: Bytes, events: Ints, layouts: Ints, out: Grid, counts: 
 
 def locate_results(packets: Packets, layouts: Ints) -> Grid:
     spans = np.empty((len(layouts), len(packets.spans)), np.int64)
-    if not _locate_results(packets.data, packets.spans, layouts, spans):
-        raise Malformed("a result row doesn't match its column definitions")
-    return spans
+    with suppress(IndexError):
+        if _locate_results(packets.data, packets.spans, layouts, spans):
+            return spans
+    raise Malformed("a result row doesn't match its column definitions")
 
 
 def locate_images(data: Bytes, events: Ints, layouts: Ints) -> tuple[Grid, Ints]:
@@ -73,20 +80,22 @@ def locate_images(data: Bytes, events: Ints, layouts: Ints) -> tuple[Grid, Ints]
     counts = np.empty(len(events), np.int64)
     typical_size = 1 + int(np.where(layouts > 0, layouts, 8).sum())
     room = 2 * len(events) + int((events & 0xFFFFFFFF).sum()) // typical_size
-    while True:
-        spans = np.empty((len(layouts), room), np.int64)
-        rows = _locate_images(data, events, layouts, spans, counts)
-        if rows < 0:
-            raise Malformed("a row event doesn't match its table map")
-        if rows <= room:
-            return spans[:, :rows], counts
-        room = rows
+    with suppress(IndexError):
+        while room > 0:
+            spans = np.empty((len(layouts), room), np.int64)
+            rows = _locate_images(data, events, layouts, spans, counts)
+            if 0 <= rows <= room:
+                return spans[:, :rows], counts
+            room = rows
+    raise Malformed("a row event doesn't match its table map")
 
 
 @kernel
 def _stamp_images(events: Grid, counts: Ints, out: Grid) -> None:
     row = 0
     for event in range(len(events)):
+        if counts[event] & 1 and events[event, 3] == _BEFORE:
+            raise Malformed("an update in the binlog has no after image")
         for image in range(counts[event]):
             for field in range(4):
                 out[row, field] = events[event, field]
