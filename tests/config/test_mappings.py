@@ -3,6 +3,8 @@ import pytest
 from tailrace.config.filters import Filter
 from tailrace.mapping.selection import Selection
 from tests.config.tasks import load, refusal
+from tests.mapping.rules import add, define_key, retype
+from tests.mapping.rules import rule as transform
 
 
 def select(schema, table, action="include", table_type=None, **keys):
@@ -90,7 +92,7 @@ def test_order_and_segments_follow_the_servers_case():
 @pytest.mark.parametrize(
     ("rule", "says"),
     [
-        ({"rule-type": "transformation"}, "rules[1]: transformation rules are not supported"),
+        ({"rule-type": "post-processing"}, "rules[1]: post-processing rules are not supported"),
         ({"rule-type": "selektion"}, "rule-type should be"),
         (filtered(("eq", {"value": 1})), "filters are not supported"),
         (filtered(("eq", {"value": 1}), action="exclude"), "an exclude rule takes no filters"),
@@ -132,3 +134,36 @@ def test_filter_operands_are_text():
         ("between", (" a", "b")),
         ("null", ()),
     ]
+
+
+@pytest.mark.parametrize(
+    ("rule", "says"),
+    [
+        (transform("renam", "t", "c"), "rules[1].rule-action: should be 'rename'"),
+        (transform("rename", "t", "c"), "needs a value or an expression"),
+        (transform("remove-column", "t"), "needs a column-name"),
+        (transform("remove-column", "t", on="table"), "needs rule-target column"),
+        (transform("rename", "t", "c", expression="$other"), "a name must not vary"),
+        (transform("data-masking-digits-mask", "t", "c", value="ab"), "one printable"),
+        (retype("t", "c", "numeric"), "needs a precision"),
+        (retype("t", "c", "map"), "data-type.type: should be"),
+        (define_key("shop", "%", "id"), "without %"),
+        (add("t", "c", "$a +"), "rules[1].expression: SQLite rejects it"),
+        (add("t", "c", "max($a)"), "misuse of aggregate"),
+        (add("t", "c", "load_extension('x')"), "not authorized"),
+        (add("t", "c", "readfile('x')"), "no such function"),
+        (add("t", "c", "(SELECT 1)"), "should be one expression"),
+        (add("t", "c", "1), (2"), "should be one expression"),
+        (add("t", "c", "$AR_H_NOPE"), "is not one of"),
+    ],
+)
+def test_bad_transformation_says_why(rule, says):
+    assert says in refusal(selection, select("shop", "%"), rule)
+
+
+def test_ids_rank_as_numbers_and_idle_rules_warn():
+    blanks = {"old_value": None, "data_type": {"type": "", "scale": ""}, "filters": []}
+    rules = [transform("convert-lowercase", "t", "c", rule_id=n, **blanks) for n in ("", "10", 9)]
+    task = load(TableMappings={"rules": [select("a", "%"), *rules, {"rule-type": "validation"}]})
+    assert [r.label for r in task.mappings.transformations] == ["rule 9", "rule 10", "rules[1]"]
+    assert any("validation rules have no effect" in warning for warning in task.warnings)

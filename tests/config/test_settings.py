@@ -36,11 +36,8 @@ def test_yaml_settings():
 @pytest.mark.parametrize(
     ("section", "key", "value"),
     [
-        ("TargetMetadata", "SupportLobs", False),
         ("ValidationSettings", "ValidationOnly", True),
-        ("BeforeImageSettings", "EnableBeforeImage", "true"),
         ("LoopbackPreventionSettings", "EnableLoopbackPrevention", True),
-        ("CharacterSetSettings", "CharacterReplacements", [{"SourceCharacterCodePoint": 62}]),
         ("ChangeProcessingDdlHandlingPolicy", "HandleSourceTableTruncated", False),
     ],
 )

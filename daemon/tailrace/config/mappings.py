@@ -15,7 +15,8 @@ from pydantic import (
 
 from tailrace.config.document import Choice, Unsupported, fold, refuse
 from tailrace.config.filters import Filter
-from tailrace.config.rule import MappingDocument
+from tailrace.config.rule import MappingDocument, Rule
+from tailrace.config.transformations import TransformationRule
 
 
 class RuleAction(Choice):
@@ -94,10 +95,7 @@ class ParallelLoad(MappingDocument):
         return self
 
 
-class _Rule(MappingDocument):
-    ignored = "rule-type rule-name "
-
-    rule_id: str | None = None
+class _Rule(Rule):
     object_locator: ObjectLocator
 
 
@@ -147,8 +145,12 @@ class TableSettingsRule(_Rule):
         return self
 
 
-def _rule(given: Any, info: ValidationInfo) -> SelectionRule | TableSettingsRule:
-    if isinstance(given, SelectionRule | TableSettingsRule):
+class IdleRule(Rule):
+    """One that changes no row, and is passed over with a warning."""
+
+
+def _rule(given: Any, info: ValidationInfo) -> Rule:
+    if isinstance(given, Rule):
         return given
     if not isinstance(given, dict):
         raise ValueError("should be an object with a rule-type")
@@ -158,13 +160,27 @@ def _rule(given: Any, info: ValidationInfo) -> SelectionRule | TableSettingsRule
             return SelectionRule.model_validate(given, context=info.context)
         case "tablesettings":
             return TableSettingsRule.model_validate(given, context=info.context)
-        case "transformation" | "postprocessing" | "validation" | "objectmapping":
+        case "transformation":
+            keys = {fold(key): value for key, value in given.items()}
+            if not fold(str(keys.get("ruletarget"))).endswith("tablespace"):
+                return TransformationRule.model_validate(given, context=info.context)
+            return _idle(info, "tablespace rules have no effect: MySQL's tables have none")
+        case "validation":
+            return _idle(info, "validation rules have no effect: values are compared as mapped")
+        # Lifecycle and access policies may rest on the tags that post-processing adds.
+        case "postprocessing" | "objectmapping":
             raise ValueError(f"{kind} rules are not supported; remove the rule to run without it")
-    raise ValueError("rule-type should be 'selection' or 'table-settings'")
+    raise ValueError("rule-type should be 'selection', 'transformation' or 'table-settings'")
+
+
+def _idle(info: ValidationInfo, warning: str) -> IdleRule:
+    if info.context is not None:
+        info.context.append(warning)
+    return IdleRule()
 
 
 class Mappings(MappingDocument):
-    rules: tuple[Annotated[SelectionRule | TableSettingsRule, BeforeValidator(_rule)], ...]
+    rules: tuple[Annotated[Rule, BeforeValidator(_rule)], ...]
 
     @classmethod
     def whole_database(cls, name: str) -> Self:
@@ -177,6 +193,12 @@ class Mappings(MappingDocument):
         return [rule for rule in self.rules if isinstance(rule, SelectionRule)]
 
     @property
+    def transformations(self) -> list[TransformationRule]:
+        """In order of precedence."""
+        found = [rule for rule in self.rules if isinstance(rule, TransformationRule)]
+        return sorted(found, key=lambda rule: rule.precedence)
+
+    @property
     def parallel_loads(self) -> list[tuple[tuple[str, str], ParallelLoad]]:
         return [
             ((rule.object_locator.schema_name, rule.object_locator.table_name), rule.parallel_load)
@@ -186,6 +208,8 @@ class Mappings(MappingDocument):
 
     @model_validator(mode="after")
     def _check_rules_together(self) -> Self:
+        for place, rule in enumerate(self.rules):
+            rule._place = place
         ids = _repeats([rule.rule_id for rule in self.rules if rule.rule_id])
         tables = _repeats([table for table, _ in self.parallel_loads])
         refuse(

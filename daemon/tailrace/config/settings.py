@@ -4,6 +4,7 @@ from typing import ClassVar
 
 from pydantic import Field, model_validator
 
+from tailrace.config.characters import CharacterSetSettings
 from tailrace.config.document import Choice, Document, Unsupported, fold
 
 
@@ -53,13 +54,11 @@ class TargetMetadata(Document):
         BatchApplyEnabled ParallelLoadThreads ParallelLoadBufferSize ParallelLoadQueuesPerThread
         ParallelApplyThreads ParallelApplyBufferSize ParallelApplyQueuesPerThread"""
     unsupported: ClassVar = {
-        "SupportLobs": Unsupported(
-            "LOB columns are always copied whole, so set it to true", _TRUE, refuse=True
-        ),
         "TaskRecoveryTableEnabled": Unsupported("awsdms_txn_state is not written"),
     }
 
     target_schema: str | None = None
+    support_lobs: bool = True
     load_max_file_size: int = Field(default=0, ge=0, le=100000)  # KB; 0 keeps the endpoint's
 
 
@@ -171,14 +170,9 @@ class ValidationSettings(Document):
 
 class BeforeImageSettings(Document):
     ignored = "FieldName ColumnFilter"
-    unsupported: ClassVar = {"EnableBeforeImage": Unsupported("set it to false", refuse=True)}
-
-
-class CharacterSetSettings(Document):
-    unsupported: ClassVar = dict.fromkeys(
-        ("CharacterReplacements", "CharacterSetSupport"),
-        Unsupported("remove it to copy text unchanged", refuse=True),
-    )
+    unsupported: ClassVar = {
+        "EnableBeforeImage": Unsupported("it is for streams; use an add-before-image-columns rule")
+    }
 
 
 class LoopbackPreventionSettings(Document):
@@ -209,12 +203,12 @@ class Settings(Document):
     stream_buffer_settings: StreamBufferSettings = Field(default_factory=StreamBufferSettings)
     change_processing_tuning: ChangeProcessingTuning = Field(default_factory=ChangeProcessingTuning)
     error_behavior: ErrorBehavior = Field(default_factory=ErrorBehavior)
+    character_set_settings: CharacterSetSettings | None = None
 
     # Read only to refuse, or warn of, what they ask for.
     change_processing_ddl_handling_policy: ChangeProcessingDdlHandlingPolicy | None = None
     validation_settings: ValidationSettings | None = None
     before_image_settings: BeforeImageSettings | None = None
-    character_set_settings: CharacterSetSettings | None = None
     loopback_prevention_settings: LoopbackPreventionSettings | None = None
     tt_settings: TimeTravelSettings | None = Field(default=None, validation_alias="TTSettings")
     resync_settings: ResyncSettings | None = None

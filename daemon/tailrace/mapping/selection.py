@@ -27,9 +27,9 @@ class _Matcher:
         self.load_order = rule.load_order
         self._type = locator.table_type or (TableType.ALL if self.excludes else TableType.TABLE)
         self._named_schema = locator.schema_name.replace("[_]", "_").lower()
-        translate = re.escape if rule.rule_action is RuleAction.EXPLICIT else _translate
-        self._schema = re.compile(translate(locator.schema_name), flags)
-        self._table = re.compile(translate(locator.table_name), flags)
+        pattern = re.escape if rule.rule_action is RuleAction.EXPLICIT else translate
+        self._schema = re.compile(pattern(locator.schema_name), flags)
+        self._table = re.compile(pattern(locator.table_name), flags)
 
     def matches(self, schema: str, table: str) -> bool:
         hidden = schema.lower() in INTERNAL_SCHEMAS and schema.lower() != self._named_schema
@@ -41,7 +41,7 @@ class _Matcher:
         return self._type in (TableType.ALL, TableType.VIEW if is_view else TableType.TABLE)
 
 
-def _translate(pattern: str) -> str:
+def translate(pattern: str) -> str:
     # By way of fnmatch, whose expressions don't backtrack on a run of wildcards.
     glob = re.sub(r"\[[^\]]+\]|[%_*?]", lambda part: _AS_GLOB.get(part[0], part[0]), pattern)
     return fnmatch.translate(glob)

@@ -1,9 +1,29 @@
-"""The words of `tailrace check` on how a table is split and typed."""
+"""The words of `tailrace check` on a table's types, and on rules that select nothing."""
 
 from tailrace.config.endpoints import PostgresEndpoint
 from tailrace.config.files_endpoint import FilesEndpoint
+from tailrace.config.mappings import RuleAction
 from tailrace.config.task import Task
-from tailrace.model.schema import Column, TableSchema
+from tailrace.mapping.idle import idle_rules
+from tailrace.model.schema import Column, TableName, TableSchema
+from tailrace.model.source import Source
+from tailrace.model.status import Finding
+from tailrace.source.mysql import MySqlSource
+
+
+async def idle_selections(task: Task, source: Source, selected: list[TableName]) -> list[Finding]:
+    assert isinstance(source, MySqlSource)
+    rules, included = task.mappings.selection_rules, selected
+    including = tuple(rule for rule in rules if rule.rule_action is not RuleAction.EXCLUDE)
+    if len(including) < len(rules):
+        mappings = task.mappings.model_copy(update={"rules": including})
+        unrestricted = MySqlSource(task.model_copy(update={"mappings": mappings}))
+        try:
+            await unrestricted.open()
+            included = await unrestricted.selected_tables()
+        finally:
+            unrestricted.close()
+    return idle_rules(task.mappings, source._ignores_case, included, selected)
 
 
 def column_types(task: Task, table: TableSchema) -> str:

@@ -19,7 +19,7 @@ from tailrace.observe.logs import hide
 from tailrace.pipeline.checkpoint import Unreadable, read_checkpoint
 from tailrace.pipeline.context import Context
 from tailrace.pipeline.ledger import Header, Ledger, Update
-from tailrace.pipeline.plan import column_types
+from tailrace.pipeline.plan import column_types, idle_selections
 from tailrace.pipeline.remapping import awaiting_rules, changed_rules, prepare_for_rules
 from tailrace.source.mysql import MySqlSource
 from tailrace.targets.choose import target_for
@@ -40,7 +40,8 @@ async def endpoints(task: Task) -> AsyncIterator[tuple[Task, Source, Target]]:
         if password := getattr(end, "password", None):
             hide(password.get_secret_value())
     task = task.model_copy(update=ends)
-    source, target = MySqlSource(task), target_for(task)
+    source = MySqlSource(task)
+    target = target_for(task, lambda: source._ignores_case)
     try:
         yield task, source, target
     finally:
@@ -94,6 +95,7 @@ class Stocktaking:
         afresh = self._settle_header(start_type)
         selected = await self.source.selected_tables()
         self.report.findings += await self.source.check(selected)
+        self.report.findings += await idle_selections(self.task, self.source, selected)
         earlier = dict(self._ledger.tables)
         await self._settle_tables(selected, set(self._ledger.tables if afresh else reloads))
         self._decide(Update().tables(awaiting_rules(self.context, earlier, self._current)))

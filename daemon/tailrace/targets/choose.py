@@ -1,11 +1,28 @@
 """Picks a task's target. Each is imported only when it is used, to start quickly."""
 
+from collections.abc import Callable
+
+from tailrace.config.characters import CharacterSetSettings
 from tailrace.config.endpoints import MySqlEndpoint, PostgresEndpoint
 from tailrace.config.task import Task
 from tailrace.model.target import Target
 
 
-def target_for(task: Task) -> Target:
+def target_for(task: Task, ignores_case: Callable[[], bool] = lambda: False) -> Target:
+    """`ignores_case` tells, once the source is open, how rules match the names of its tables."""
+    settings = task.settings
+    if (
+        task.mappings.transformations
+        or not settings.target_metadata.support_lobs
+        or settings.character_set_settings not in (None, CharacterSetSettings())
+    ):
+        from tailrace.mapping.target import MappedTarget
+
+        return MappedTarget(task, _real_target(task), ignores_case)
+    return _real_target(task)
+
+
+def _real_target(task: Task) -> Target:
     if isinstance(task.target, PostgresEndpoint):
         from tailrace.targets.postgres.target import PostgresTarget
 
