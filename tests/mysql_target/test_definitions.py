@@ -10,7 +10,8 @@ TABLES = r"""
     CREATE TABLE plain (
         id INT UNSIGNED AUTO_INCREMENT PRIMARY KEY COMMENT 'it''s \\ 100%',
         name VARCHAR(20) CHARSET latin1 COLLATE latin1_bin NOT NULL DEFAULT 'é''',
-        bytes BINARY(2) DEFAULT x'00FF', bits BIT(9) DEFAULT b'101', price DECIMAL(6, 2) DEFAULT 1.5,
+        bytes BINARY(2) DEFAULT x'00FF', bits BIT(9) DEFAULT b'101',
+        price DECIMAL(6, 2) DEFAULT 1.5,
         seen TIMESTAMP(3) NOT NULL DEFAULT CURRENT_TIMESTAMP(3) ON UPDATE CURRENT_TIMESTAMP(3),
         twice DECIMAL(8, 2) AS (price * 2) STORED, body TEXT, hidden INT INVISIBLE,
         UNIQUE KEY a (name), KEY b (price DESC, body(5)) COMMENT 'invisible', FULLTEXT KEY c (body),

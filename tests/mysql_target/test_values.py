@@ -102,7 +102,8 @@ def test_tables_of_the_user_with_awkward_keys(source, target, task):
         CREATE TABLE unindexed (k VARCHAR(9) PRIMARY KEY, v INT); CREATE TABLE log (a INT);
         CREATE TABLE looser (k VARCHAR(9) COLLATE utf8mb4_bin PRIMARY KEY);
         INSERT INTO emoji VALUES (1, '😀'), (2, '😎'); INSERT INTO looser VALUES ('a');
-        INSERT INTO unindexed VALUES ('a', 1), ('b', 2); INSERT INTO log VALUES (1), (1), (2), (3)"""
+        INSERT INTO unindexed VALUES ('a', 1), ('b', 2);
+        INSERT INTO log VALUES (1), (1), (2), (3)"""
     )
     target.create_schema()
     target.sql("CREATE TABLE emoji (id INT PRIMARY KEY, v ENUM('😀', '😎') COLLATE utf8mb4_bin)")

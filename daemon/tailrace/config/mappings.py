@@ -120,13 +120,6 @@ class SelectionRule(_Rule):
             raise ValueError("an exclude rule takes no filters; filter the include rule instead")
         return self
 
-    # NOT YET IMPLEMENTED: nothing applies filters. Remove this check when something does.
-    @model_validator(mode="after")
-    def _refuse_filters(self) -> Self:
-        if self.filters:
-            raise ValueError("filters are not supported; remove them to copy every row")
-        return self
-
 
 class TableSettingsRule(_Rule):
     ignored = _Rule.ignored + "lob-settings"

@@ -6,28 +6,15 @@ from pydantic import Field, model_validator
 
 from tailrace.config.characters import CharacterSetSettings
 from tailrace.config.document import Choice, Document, Unsupported, fold
+from tailrace.config.error_settings import ControlTablesSettings, ErrorBehavior
+from tailrace.config.monitoring import Logging, Monitoring
+from tailrace.config.validation_settings import ResyncSettings, ValidationSettings
 
 
 class TargetTablePrepMode(Choice):
     DO_NOTHING = "DO_NOTHING"
     DROP_AND_CREATE = "DROP_AND_CREATE"
     TRUNCATE_BEFORE_LOAD = "TRUNCATE_BEFORE_LOAD"
-
-
-class ErrorPolicy(Choice):
-    IGNORE_RECORD = "IGNORE_RECORD"
-    LOG_ERROR = "LOG_ERROR"
-    SUSPEND_TABLE = "SUSPEND_TABLE"
-    STOP_TASK = "STOP_TASK"
-
-
-class Severity(Choice):
-    ERROR = "LOGGER_SEVERITY_ERROR"
-    WARNING = "LOGGER_SEVERITY_WARNING"
-    INFO = "LOGGER_SEVERITY_INFO"
-    DEFAULT = "LOGGER_SEVERITY_DEFAULT"
-    DEBUG = "LOGGER_SEVERITY_DEBUG"
-    DETAILED_DEBUG = "LOGGER_SEVERITY_DETAILED_DEBUG"
 
 
 class InvalidDates(Choice):
@@ -44,9 +31,6 @@ class NulInText(Choice):
     SUSPEND = "suspend"
     STRIP = "strip"
     REPLACE = "replace"
-
-
-_TRUE = ("true", "y", "1")
 
 
 class TargetMetadata(Document):
@@ -72,38 +56,6 @@ class FullLoadSettings(Document):
     stop_task_cached_changes_not_applied: bool = False
 
 
-class LogComponent(Document):
-    id: str = ""
-    severity: Severity = Severity.DEFAULT
-
-
-class Logging(Document):
-    ignored = "EnableLogging EnableLogContext CloudWatchLogGroup CloudWatchLogStream DeleteTaskLogs"
-
-    log_components: tuple[LogComponent, ...] = ()
-
-    @property
-    def debug(self) -> bool:
-        verbose = (Severity.DEBUG, Severity.DETAILED_DEBUG)
-        return any(component.severity in verbose for component in self.log_components)
-
-
-class ControlTablesSettings(Document):
-    ignored = "HistoryTimeslotInMinutes"
-    unsupported: ClassVar = dict.fromkeys(
-        (
-            "StatusTableEnabled",
-            "SuspendedTablesTableEnabled",
-            "HistoryTableEnabled",
-            "FullLoadExceptionTableEnabled",
-            "CommitPositionTableEnabled",
-        ),
-        Unsupported("that table is not written; use `tailrace status`"),
-    )
-
-    control_schema: str | None = None
-
-
 class StreamBufferSettings(Document):
     ignored = "CtrlStreamBufferSizeInMB"
 
@@ -122,50 +74,10 @@ class ChangeProcessingTuning(Document):
     batch_apply_memory_limit: float = Field(default=500, gt=0)  # MB
 
 
-class ChangeProcessingDdlHandlingPolicy(Document):
-    unsupported: ClassVar = dict.fromkeys(
-        ("HandleSourceTableDropped", "HandleSourceTableTruncated", "HandleSourceTableAltered"),
-        Unsupported("DDL is never passed over, so set it to true", _TRUE, refuse=True),
-    )
-
-
-class ErrorBehavior(Document):
-    """No row is ever skipped: every policy but STOP_TASK suspends the table."""
-
-    ignored = """DataTruncationErrorPolicy DataErrorEscalationPolicy TableErrorEscalationPolicy
-        ApplyErrorEscalationPolicy ApplyErrorDeletePolicy FullLoadIgnoreConflicts
-        FailOnTransactionConsistencyBreached DataMaskingErrorPolicy EventErrorPolicy
-        RecoverableErrorStopRetryAfterThrottlingMax"""
-    unsupported: ClassVar = {
-        "ApplyErrorFailOnTruncationDdl": Unsupported("set it to false", refuse=True),
-        **dict.fromkeys(
-            ("ApplyErrorInsertPolicy", "ApplyErrorUpdatePolicy"),
-            Unsupported("conflicts have no policy of their own", ("logerror",)),
-        ),
-        **dict.fromkeys(
-            ("DataErrorEscalationCount", "TableErrorEscalationCount", "ApplyErrorEscalationCount"),
-            Unsupported("the first error suspends its table"),
-        ),
-    }
-
-    table_error_policy: ErrorPolicy = ErrorPolicy.SUSPEND_TABLE
-    data_error_policy: ErrorPolicy = ErrorPolicy.SUSPEND_TABLE
-    fail_on_no_tables_captured: bool = True
-    recoverable_error_count: int = Field(default=-1, ge=-1)
-    recoverable_error_interval: float = Field(default=5, ge=0)  # seconds
-    recoverable_error_throttling: bool = True
-    recoverable_error_throttling_max: float = Field(default=60, ge=0)  # seconds
-
-
-class ValidationSettings(Document):
-    ignored = """ValidationMode ThreadCount PartitionSize FailureMaxCount TableFailureMaxCount
-        RecordFailureDelayInMinutes RecordSuspendDelayInMinutes RecordFailureDelayLimitInMinutes
-        ValidationQueryCdcDelaySeconds SkipLobColumns ValidationPartialLobSize HandleCollationDiff
-        MaxKeyColumnSize ValidationS3Mask ValidationS3Time"""
-    unsupported: ClassVar = {
-        "EnableValidation": Unsupported("the task does not compare source and target"),
-        "ValidationOnly": Unsupported("this task would write to the target", refuse=True),
-    }
+class DdlPolicy(Document):
+    handle_source_table_dropped: bool = True
+    handle_source_table_truncated: bool = True
+    handle_source_table_altered: bool = True
 
 
 class BeforeImageSettings(Document):
@@ -187,11 +99,6 @@ class TimeTravelSettings(Document):
     unsupported: ClassVar = {"EnableTT": Unsupported("no Time Travel logs are written")}
 
 
-class ResyncSettings(Document):
-    ignored = "ResyncSchedule MaxResyncTime ValidationTaskId"
-    unsupported: ClassVar = {"EnableResync": Unsupported("nothing is repaired on a schedule")}
-
-
 class Settings(Document):
     ignored = "FailTaskWhenCleanTaskResourceFailed"
     unsupported: ClassVar = {"PostProcessingRules": Unsupported("remove them", refuse=True)}
@@ -203,22 +110,23 @@ class Settings(Document):
     stream_buffer_settings: StreamBufferSettings = Field(default_factory=StreamBufferSettings)
     change_processing_tuning: ChangeProcessingTuning = Field(default_factory=ChangeProcessingTuning)
     error_behavior: ErrorBehavior = Field(default_factory=ErrorBehavior)
+    change_processing_ddl_handling_policy: DdlPolicy = Field(default_factory=DdlPolicy)
+    validation_settings: ValidationSettings = Field(default_factory=ValidationSettings)
     character_set_settings: CharacterSetSettings | None = None
 
     # Read only to refuse, or warn of, what they ask for.
-    change_processing_ddl_handling_policy: ChangeProcessingDdlHandlingPolicy | None = None
-    validation_settings: ValidationSettings | None = None
     before_image_settings: BeforeImageSettings | None = None
     loopback_prevention_settings: LoopbackPreventionSettings | None = None
     tt_settings: TimeTravelSettings | None = Field(default=None, validation_alias="TTSettings")
     resync_settings: ResyncSettings | None = None
 
 
-class TailraceSettings(Document):
+class TailraceSettings(Monitoring):
     max_load_mbps: float | None = Field(default=None, gt=0, validation_alias="MaxLoadMBps")
     spill_quota_mb: float = Field(default=10240, gt=0, validation_alias="SpillQuotaMB")
     segment_rows: int | None = Field(default=None, ge=1)
     server_id: int | None = Field(default=None, ge=1, le=2**32 - 1)
+    auto_reload: bool = True
     invalid_dates: InvalidDates = InvalidDates.SUSPEND
     nul_in_text: NulInText = NulInText.SUSPEND
     unlogged_cascades: UnloggedCascades = UnloggedCascades.SUSPEND

@@ -160,7 +160,10 @@ class TransformationRule(Rule):
     @field_validator("expression")
     @classmethod
     def _check_expression(cls, text: str) -> str:
-        return text.strip() and parse(text) and text
+        if not text.strip():
+            return ""
+        parse(text)
+        return text
 
     @field_validator("data_type", "primary_key_def", mode="before")
     @classmethod

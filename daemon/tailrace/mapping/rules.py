@@ -28,7 +28,7 @@ class Rules:
             task.settings.character_set_settings or CharacterSetSettings()
         )
         self.streams = task.migration_type.streams
-        # A database finds the rows that changes name, and repeats cascades. Files only list changes.
+        # A database finds the rows that changes name, and repeats cascades. Files just list them.
         self.edits_rows = self.streams and not isinstance(task.target, FilesEndpoint)
         self.ignores_cascades = task.tailrace.unlogged_cascades is UnloggedCascades.IGNORE
         self._by_table: dict[TableName, list[TransformationRule]] = {}

@@ -3,6 +3,7 @@
 import fnmatch
 import re
 
+from tailrace.config.filters import Filter
 from tailrace.config.mappings import Mappings, ParallelLoad, RuleAction, SelectionRule, TableType
 
 # No wildcard reaches these; a rule has to name them.
@@ -25,6 +26,7 @@ class _Matcher:
         locator = rule.object_locator
         self.excludes = rule.rule_action is RuleAction.EXCLUDE
         self.load_order = rule.load_order
+        self.filters = rule.filters
         self._type = locator.table_type or (TableType.ALL if self.excludes else TableType.TABLE)
         self._named_schema = locator.schema_name.replace("[_]", "_").lower()
         pattern = re.escape if rule.rule_action is RuleAction.EXPLICIT else translate
@@ -65,6 +67,10 @@ class Selection:
         """The highest that a rule gives the table, or 0. Higher loads first."""
         including = (m for m in self._matchers if not m.excludes and m.matches(schema, table))
         return max((matcher.load_order for matcher in including), default=0)
+
+    def filters(self, schema: str, table: str) -> list[tuple[Filter, ...]]:
+        """Those of each rule that has some for the table. A row has to pass one rule's."""
+        return [m.filters for m in self._matchers if m.filters and m.matches(schema, table)]
 
     def parallel_load(self, schema: str, table: str) -> ParallelLoad | None:
         """None means no rule, which differs from a rule of type `none`."""

@@ -109,11 +109,9 @@ class Structure:
                 c if c.name in leading else replace(c, auto_increment=False) for c in columns
             ),
             key=key,
-            cascades=tuple(new for old in source.cascades if (new := self.cascade(old))),
+            cascades=tuple(filter(None, map(self.cascade, source.cascades))),
             indexes=tuple(indexes),
-            foreign_keys=tuple(
-                new for old in source.foreign_keys if (new := self._foreign_key(old))
-            ),
+            foreign_keys=tuple(filter(None, map(self._foreign_key, source.foreign_keys))),
             checks=tuple(checks),
             partitioning=partitioning,
         )

@@ -19,11 +19,11 @@ from tailrace.mapping.rules import Rules
 from tailrace.mapping.table import TableMap
 from tailrace.mapping.values import ValueMapper
 from tailrace.model.changes import Changes, Op
-from tailrace.model.errors import BadValue, TableError
+from tailrace.model.errors import BadValue, TableError, Unreplayable
 from tailrace.model.progress import Claim, Fingerprint, Records, RecordUpdate, Segment, TableState
 from tailrace.model.schema import TableName, TableSchema
 from tailrace.model.status import Finding
-from tailrace.model.target import Existing, Preparation, Target
+from tailrace.model.target import Existing, Preparation, Step, Target
 
 # Below this, handing work to a thread costs more than it frees.
 _THREAD_ROWS = 2000
@@ -44,7 +44,9 @@ class MappedTarget(Effects):
 
     def _take_traits(self) -> None:
         # Values that the target can't hold are dealt with here, after the rules.
-        self.traits = replace(self.inner.traits, holds_irregular_dates=True, holds_nul=True)
+        self.traits = replace(
+            self.inner.traits, holds_irregular_dates=True, holds_nul=True, stages_reloads=False
+        )
         self._values = ValueMapper(self.inner.traits, self._task.tailrace)
 
     @cached_property
@@ -122,6 +124,12 @@ class MappedTarget(Effects):
     async def read_records(self) -> Records:
         return await self.inner.read_records()
 
+    async def read_shares(self) -> str:
+        return await self.inner.read_shares()
+
+    async def swap_shares(self, old: str, new: str) -> bool:
+        return await self.inner.swap_shares(old, new)
+
     async def inspect(self, table: TableSchema) -> Existing | None:
         if (mapping := self.map_of(table)).problems:
             return None
@@ -146,7 +154,7 @@ class MappedTarget(Effects):
         await self.inner.save(records)
 
     async def prepare(self, table: TableState, preparation: Preparation) -> None:
-        # The table may have changed since the preflight, and a renamed column would escape its mask.
+        # A column that was renamed since the preflight would escape its mask.
         for rule in self.rules.on_table(table.name):
             missing = missing_column(rule, [self.map_of(table.schema)])
             if missing and missing.fatal and "%" not in str(rule.object_locator):
@@ -190,6 +198,12 @@ class MappedTarget(Effects):
         state = self._state(table)
         with self._blaming(table.name):
             await self.inner.finish_catch_up(state)
+
+    async def alter(self, steps: Sequence[Step], records: RecordUpdate) -> None:
+        raise Unreplayable(steps[0].table.name, "the target table can't be altered in place")
+
+    async def promote(self, tables: Sequence[TableState], records: RecordUpdate) -> None:
+        raise NotImplementedError
 
     async def apply(
         self,

@@ -71,6 +71,10 @@ class TableError(ActionNeeded):
         self.ordinal = ordinal
 
 
+class Unreplayable(TableError):
+    """Something in the log that a load taken after it would not have to replay."""
+
+
 class BadValue(Exception):
     """A value in a batch can't be converted. Whoever knows the table makes it a TableError."""
 

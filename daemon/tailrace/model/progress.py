@@ -1,10 +1,11 @@
 """How far each table has come. These objects are what a checkpoint stores."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from tailrace.model.position import Position
 from tailrace.model.schema import TableName, TableSchema
+from tailrace.model.share import Share, choice_sql
 
 # Named JSON texts that a target stores for the pipeline without reading them. In an update,
 # None removes a record.
@@ -48,6 +49,13 @@ class Segment:
     # Whether a `ranges` rule made it. Automatic segments have neither this nor a name.
     ranged: bool = False
 
+    def within(self, share: Share | None) -> "Segment":
+        if not share:
+            return self
+        choices = [share.filters] if self.partition else share.choices
+        conditions = [*filter(None, [self.condition]), *map(choice_sql, choices)]
+        return replace(self, condition=" AND ".join(conditions))
+
 
 @dataclass(frozen=True)
 class Fingerprint:
@@ -77,6 +85,9 @@ class TableState:
     finished: bool = False  # The target has done what it leaves until after catch-up.
     error: str = ""
     rules: Fingerprint | None = None  # Under which the target's rows were written.
+    share: Share | None = None  # None for the whole table.
+    # It is being loaded again beside its live rows, which stay as they are until `promote`.
+    staged: bool = False
 
     @property
     def name(self) -> TableName:

@@ -6,12 +6,15 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Protocol
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from tailrace.model.changes import Fault, Piece
 from tailrace.model.position import Position
 from tailrace.model.progress import Segment
 from tailrace.model.schema import Cascade, TableName, TableSchema
+from tailrace.model.share import Share
 from tailrace.model.status import Finding
 
 SegmentReader = Callable[[TableSchema, Segment], AsyncGenerator[pa.RecordBatch, None]]
@@ -23,7 +26,6 @@ class LoadPlan:
     estimated_rows: int
     # Whether a row can't move to another segment without its key changing.
     split_by_key: bool = True
-    warning: str = ""
 
 
 @dataclass(frozen=True)
@@ -61,8 +63,18 @@ class Source(Protocol):
 
     async def describe(self, table: TableName) -> TableSchema: ...
 
+    def share(self, table: TableSchema) -> Share | None:
+        """The rows that the task's rules choose. Raises ConfigError if they don't fit the table."""
+
+    async def admits(
+        self, table: TableSchema, share: Share, rows: pa.RecordBatch
+    ) -> NDArray[np.bool_]:
+        """Which rows a read of that share would return. They need only the share's columns."""
+
+    async def overlap(self, table: TableSchema, one: Share, other: Share) -> bool: ...
+
     async def check_rule(self, table: TableSchema) -> None:
-        """Raises ConfigError if the table's parallel-load rule doesn't fit it."""
+        """Raises ConfigError if the table's parallel-load rule or filters don't fit it."""
 
     async def plan(self, table: TableSchema) -> LoadPlan: ...
 

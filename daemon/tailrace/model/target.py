@@ -17,6 +17,7 @@ from typing import Protocol
 
 import pyarrow as pa
 
+from tailrace.model.alteration import Alteration
 from tailrace.model.changes import Changes
 from tailrace.model.progress import Records, RecordUpdate, Segment, TableState
 from tailrace.model.schema import TableName, TableSchema
@@ -28,6 +29,9 @@ class Traits:
     holds_irregular_dates: bool  # If not, the pipeline maps or refuses them first.
     holds_nul: bool  # The character U+0000, in text and JSON. Likewise.
     follows_cascades: bool  # If not, it is never given a batch with `cascade` set.
+    deletes_rows: bool = True  # If not, a delete is only recorded.
+    # A table that is `staged` has a place of its own, in every call that is given its state.
+    stages_reloads: bool = False
     # Hand over all changes between a table's marks in one `apply`.
     replays_at_once: bool = False
     # Hold changes back until there are this many bytes, or the oldest has waited this long.
@@ -46,7 +50,16 @@ class Existing:
 class Preparation(Enum):
     CREATE = auto()  # Replace whatever is there with a new, empty table.
     EMPTY = auto()  # Remove the rows and keep the definition.
+    EMPTY_SHARE = auto()  # Only asked of a target that doesn't delete rows.
     KEEP = auto()
+
+
+@dataclass(frozen=True)
+class Step:
+    """One table's part in a DDL statement. It never creates a table, and is never unclear."""
+
+    table: TableState  # Before the step. Never staged.
+    alteration: Alteration
 
 
 class Target(Protocol):
@@ -63,6 +76,12 @@ class Target(Protocol):
 
     async def read_records(self) -> Records:
         """The stored records, without a lease. Writes nothing."""
+
+    async def read_shares(self) -> str:
+        """A text that all tasks on this target have in common, or "". Writes nothing."""
+
+    async def swap_shares(self, old: str, new: str) -> bool:
+        """Replace that text, unless it is no longer `old`."""
 
     async def inspect(self, table: TableSchema) -> Existing | None:
         """What is at the table's destination. Writes nothing."""
@@ -111,4 +130,17 @@ class Target(Protocol):
 
         Parts come in log order, each with at most one batch for a table and cascade. There are
         several only when the window doesn't fit in memory.
+        """
+
+    async def alter(self, steps: Sequence[Step], records: RecordUpdate) -> None:
+        """Repeat one DDL statement, between two windows. Its steps come in order.
+
+        Raises Unreplayable, with nothing changed, for a table that has to be loaded again instead.
+        Where DDL can't commit with the records, a repeat after a crash has to be harmless.
+        """
+
+    async def promote(self, tables: Sequence[TableState], records: RecordUpdate) -> None:
+        """Replace the live rows, and their shape, with the staged ones. Readers see no gap.
+
+        `finish_catch_up` follows, for the live table. A repeat after a crash has to be harmless.
         """

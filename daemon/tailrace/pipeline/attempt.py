@@ -23,7 +23,7 @@ from tailrace.pipeline.lane import Lane
 from tailrace.pipeline.ledger import Update
 from tailrace.pipeline.loader import Loader, cache_name
 from tailrace.pipeline.preflight import Stocktaking, endpoints
-from tailrace.pipeline.preparation import choose_preparation
+from tailrace.pipeline.sharing import prepare_table, take_table
 from tailrace.pipeline.sorter import Sorter
 from tailrace.pipeline.stream import Stream
 
@@ -206,12 +206,10 @@ async def _begin_without_load(context: Context, start: Position) -> None:
             if name in errors:
                 raise errors[name]
         schema = schemas[table.name]
-        preparation, claim = choose_preparation(
-            context, table, schema, await target.inspect(schema)
-        )
-        table = replace(table, schema=schema, claim=claim)
+        intent = await take_table(context, table, schema)
+        table = replace(table, schema=schema, claim=intent.claim, share=intent.share)
         await context.save(Update().tables([table]))
-        await target.prepare(table, preparation)
+        await prepare_table(context, table, intent)
         await target.finish_load(table)
         return replace(table, phase=Phase.STREAMING, position=start)
 

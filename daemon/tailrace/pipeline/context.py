@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 
 import structlog
 
-from tailrace.config.settings import ErrorPolicy, TargetTablePrepMode, UnloggedCascades
+from tailrace.config.error_settings import ErrorPolicy
+from tailrace.config.settings import TargetTablePrepMode, UnloggedCascades
 from tailrace.config.task import Task
 from tailrace.model.errors import TableError
 from tailrace.model.position import Position
@@ -33,6 +34,7 @@ class Context:
     target: Target
     ledger: Ledger
     rows_in_flight: Counter[TableName] = field(default_factory=Counter)
+    shared: set[str] = field(default_factory=set)  # The destinations with shares at the start.
     has_progressed: bool = False  # A segment or a window has been committed.
 
     async def save(self, update: Update) -> None:

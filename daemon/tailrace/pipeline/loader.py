@@ -21,13 +21,13 @@ from tailrace.mapping.values import ValueMapper
 from tailrace.model.errors import BadValue, TableError
 from tailrace.model.position import Position
 from tailrace.model.progress import Claim, Phase, Segment, TableState
-from tailrace.model.schema import Action, TableName
+from tailrace.model.schema import Action, IndexKind, TableName
 from tailrace.model.source import SegmentReader
 from tailrace.model.target import Preparation
 from tailrace.pipeline.context import MOST_RESTARTS, NOWHERE, Context
 from tailrace.pipeline.lane import Lane
 from tailrace.pipeline.ledger import Counts, Update
-from tailrace.pipeline.remapping import prepare_for_rules
+from tailrace.pipeline.sharing import prepare_table, take_table
 from tailrace.pipeline.sorter import Sorter
 
 log = structlog.get_logger()
@@ -162,11 +162,9 @@ class _GroupLoad:
     async def _prepare(self, table: TableState) -> tuple[TableState, bool]:
         """Returns the table with its plan, and whether its load must be pinned."""
         schema = await self._source.describe(table.name)
-        existing = await self._target.inspect(schema)
-        preparation, claim = prepare_for_rules(self._context, table, schema, existing)
+        intent = await take_table(self._context, table, schema)
+        claim, existing, share = intent.claim, intent.existing, intent.share
         plan = await self._source.plan(schema)
-        if plan.warning:
-            log.warning(plan.warning)
         # The claim comes first, so that a crash can't leave a table that nobody owns.
         await self._context.save(Update().tables([replace(table, claim=claim)]))
         rules = effects(self._target)
@@ -174,16 +172,21 @@ class _GroupLoad:
             table,
             schema=schema,
             claim=claim,
+            share=share,
             rules=rules.fingerprint(schema),
             segments=rules.segments(schema, plan.segments),
             estimated_rows=plan.estimated_rows,
         )
-        await self._target.prepare(planned, preparation)
+        await prepare_table(self._context, planned, intent)
         await self._context.save(Update().tables([replace(planned, segments=())]))
         followed = self._context.subscription(schema).followed
+        is_kept = intent.preparation is not Preparation.CREATE
+        has_unique_indexes = any(index.kind is IndexKind.UNIQUE for index in schema.indexes)
         return planned, bool(
             not (schema.key and plan.split_by_key and rules.keeps_key(schema))
-            or (existing and existing.has_unique_indexes and preparation is not Preparation.CREATE)
+            or (is_kept and existing and existing.has_unique_indexes)
+            # Another task may build the unique indexes, or hold a key that was once in this share.
+            or (share and intent.others and (share.lets_keys_move(schema) or has_unique_indexes))
             or any(cascade.on_delete is not Action.NONE for cascade in followed)
             # The last try met a change that can't be replayed.
             or (table.restarts and schema == table.schema)
@@ -267,7 +270,7 @@ class _GroupLoad:
             return Update().segment(table.name, segment, Counts(rows, zero_dates=nulled))
 
         try:
-            async with aclosing(reader(table.schema, segment)) as batches:
+            async with aclosing(reader(table.schema, segment.within(table.share))) as batches:
                 await self._target.load(
                     table, segment, mapped(batches), lambda: progress().records()
                 )

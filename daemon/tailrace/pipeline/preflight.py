@@ -20,7 +20,9 @@ from tailrace.pipeline.checkpoint import Unreadable, read_checkpoint
 from tailrace.pipeline.context import Context
 from tailrace.pipeline.ledger import Header, Ledger, Update
 from tailrace.pipeline.plan import column_types, idle_selections
-from tailrace.pipeline.remapping import awaiting_rules, changed_rules, prepare_for_rules
+from tailrace.pipeline.registry import read_registry
+from tailrace.pipeline.remapping import awaiting_rules, changed_rules
+from tailrace.pipeline.sharing import form_intent, share_warnings
 from tailrace.source.mysql import MySqlSource
 from tailrace.targets.choose import target_for
 
@@ -28,6 +30,7 @@ _AFRESH = "to load it afresh, run with --start-type reload-target, or give the t
 _ACTIONS = {
     Preparation.CREATE: "create",
     Preparation.EMPTY: "empty",
+    Preparation.EMPTY_SHARE: "empty this task's share of",
     Preparation.KEEP: "keep",
 }
 
@@ -96,6 +99,7 @@ class Stocktaking:
         selected = await self.source.selected_tables()
         self.report.findings += await self.source.check(selected)
         self.report.findings += await idle_selections(self.task, self.source, selected)
+        self.context.shared = set(await read_registry(self.target))
         earlier = dict(self._ledger.tables)
         await self._settle_tables(selected, set(self._ledger.tables if afresh else reloads))
         self._decide(Update().tables(awaiting_rules(self.context, earlier, self._current)))
@@ -230,13 +234,15 @@ class Stocktaking:
         findings, preparation = self.report.findings, Preparation.KEEP
         rules, load = effects(self.target), "load it"
         try:
-            existing = await self.target.inspect(schema)
-            preparation, _ = prepare_for_rules(self.context, table, schema, existing)
-            if self.task.migration_type.loads:
-                await self.source.check_rule(schema)
-                if self.detailed:
-                    count = len(rules.segments(schema, (await self.source.plan(schema)).segments))
-                    load += f" in {count} segments" if count > 1 else " in one segment"
+            await self.source.check_rule(schema)
+            intent = await form_intent(self.context, table, schema)
+            preparation = intent.preparation
+            findings += share_warnings(self.context, schema, intent.share, intent.others)
+            if intent.share:
+                load = "load its share"
+            if self.task.migration_type.loads and self.detailed:
+                count = len(rules.segments(schema, (await self.source.plan(schema)).segments))
+                load += f" in {count} segments" if count > 1 else " in one segment"
         except (TableError, ConfigError) as error:
             findings.append(Finding(error.message, error.hint))
         steps = [f"{_ACTIONS[preparation]} {self.target.destination(table.name)}"]

@@ -3,7 +3,7 @@
 from tailrace.config.settings import TargetTablePrepMode as Mode
 from tailrace.model.errors import TableError
 from tailrace.model.progress import Claim, TableState
-from tailrace.model.schema import TableSchema
+from tailrace.model.schema import TableName, TableSchema
 from tailrace.model.target import Existing, Preparation
 from tailrace.pipeline.context import Context
 
@@ -30,9 +30,13 @@ def choose_preparation(
         return Preparation.EMPTY, Claim.ROWS
     if mode is Mode.DO_NOTHING:
         return Preparation.KEEP, Claim.SHARED
-    raise TableError(
-        table.name,
-        f"{context.target.destination(table.name)} holds data that this task didn't write",
+    raise foreign_data(context, table.name)
+
+
+def foreign_data(context: Context, table: TableName) -> TableError:
+    return TableError(
+        table,
+        f"{context.target.destination(table)} holds data that this task didn't write",
         hint="empty it, or set FullLoadSettings.TargetTablePrepMode to DROP_AND_CREATE,"
         " TRUNCATE_BEFORE_LOAD or DO_NOTHING",
     )

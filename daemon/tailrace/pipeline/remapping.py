@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tailrace.mapping.effects import effects
+from tailrace.model.errors import ConfigError
 from tailrace.model.progress import Claim, Phase, TableState
 from tailrace.model.schema import TableName, TableSchema
 from tailrace.model.status import Finding
@@ -16,7 +17,11 @@ def changed_rules(context: Context, table: TableState) -> list[Finding]:
     """Refuses to go on with a table whose rows were written under other rules."""
     if table.phase is Phase.WAITING or not table.rules or not table.schema.columns:
         return []
-    if table.rules == effects(context.target).fingerprint(table.schema):
+    try:
+        share = context.source.share(table.schema)
+    except ConfigError as error:
+        return [Finding(error.message, error.hint)]
+    if (table.rules, table.share) == (effects(context.target).fingerprint(table.schema), share):
         return []
     task = context.task
     afresh = (

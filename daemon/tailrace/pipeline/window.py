@@ -1,7 +1,7 @@
 """One window: whole transactions of one lane, committed on the target with their position."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,23 +10,20 @@ import structlog
 from tailrace.mapping.effects import effects
 from tailrace.mapping.values import ValueMapper
 from tailrace.model.changes import Changes, Op, merge
-from tailrace.model.errors import BadValue, TableError
+from tailrace.model.errors import BadValue, TableError, Unreplayable
 from tailrace.model.position import Position
 from tailrace.model.progress import Phase, TableState
 from tailrace.model.schema import TableName
 from tailrace.pipeline.context import MOST_RESTARTS, Context
 from tailrace.pipeline.lane import Lane, Stretch
 from tailrace.pipeline.ledger import Counts, Update
+from tailrace.pipeline.narrowing import Narrower
 from tailrace.pipeline.sorter import Sorter
 
 log = structlog.get_logger()
 
 # Below this, handing work to a thread costs more than it frees.
 _THREAD_BYTES = 256 << 10
-
-
-class _Unreplayable(TableError):
-    """Something in the log that a load taken after it would not have to replay."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +43,7 @@ class Window:
         self._stretches = stretches
         self._tables = context.ledger.tables
         self._values = ValueMapper(context.target.traits, context.task.tailrace)
+        self._narrower = Narrower(context)
         self._stops: dict[TableName, _Stop] = {}
         self._counts: dict[TableName, Counts] = {}
         assert stretches[-1].label.end
@@ -57,7 +55,7 @@ class Window:
             for fault in stretch.label.faults:
                 if fault.ordinal >= self._lane.floors.get(fault.table, fault.ordinal + 1):
                     self._stop(
-                        _Unreplayable(
+                        Unreplayable(
                             fault.table, fault.message, hint=fault.hint, ordinal=fault.ordinal
                         )
                     )
@@ -93,7 +91,7 @@ class Window:
         """Stop the table and its group. False if it was already stopped that early."""
         table = self._tables[error.table]
         in_replay = table.high is not None and (error.ordinal or 0) < table.high.ordinal
-        reloads = isinstance(error, _Unreplayable) and in_replay and table.restarts < MOST_RESTARTS
+        reloads = isinstance(error, Unreplayable) and in_replay and table.restarts < MOST_RESTARTS
         ordinal = self._start(table.name) if reloads or error.ordinal is None else error.ordinal
         if table.name in self._stops and self._stops[table.name].ordinal <= ordinal:
             return False
@@ -112,25 +110,25 @@ class Window:
             batches += self._lane.wanted(await self._sorter.read(stretch))
             size += stretch.label.nbytes
             if size > self._sorter.window_bytes or stretch is self._stretches[-1]:
-                large = size > _THREAD_BYTES
-                if (
-                    part := await asyncio.to_thread(self._map, batches)
-                    if large
-                    else self._map(batches)
-                ):
+                if part := await self._part(batches, size):
                     yield part
                 batches, size = [], 0
 
-    def _map(self, batches: list[Changes]) -> list[Changes]:
+    async def _part(self, batches: list[Changes], size: int) -> list[Changes]:
+        async def run(work: Callable[[], list[Changes]]) -> list[Changes]:
+            return await asyncio.to_thread(work) if size > _THREAD_BYTES else work()
+
         stops = self._stops
         taken = (b.before(stops[b.table].ordinal) if b.table in stops else b for b in batches)
-        return [self._map_batch(self._tables[batch.table], batch) for batch in merge(taken)]
+        merged = await run(lambda: merge(taken))
+        own = [await self._narrower.narrow(batch) for batch in merged]
+        return await run(lambda: [self._map_batch(self._tables[b.table], b) for b in own if b])
 
     def _map_batch(self, table: TableState, batch: Changes) -> Changes:
         first = int(batch.ordinals[0])
         if batch.cascade and table.high and first < table.high.ordinal:
             message = f"the foreign key {batch.cascade} cascaded during the table's load"
-            raise _Unreplayable(table.name, message, ordinal=first)
+            raise Unreplayable(table.name, message, ordinal=first)
         try:
             rows, nulled = self._values.map(table.schema, batch.rows)
         except BadValue as bad:

@@ -15,10 +15,11 @@ from tailrace.connect.mysql import MySql, Refused
 from tailrace.connect.pool import Pool
 from tailrace.mapping.selection import Selection
 from tailrace.model.changes import Piece
-from tailrace.model.errors import TableError, TransientError
+from tailrace.model.errors import ConfigError, TableError, TransientError
 from tailrace.model.position import Position
 from tailrace.model.progress import Segment
 from tailrace.model.schema import TableName, TableSchema
+from tailrace.model.share import Share
 from tailrace.model.source import LoadPlan, SegmentReader, Subscription, Survey
 from tailrace.model.status import Finding
 from tailrace.source import catalog, marks
@@ -27,7 +28,9 @@ from tailrace.source.glossary import Interpreter
 from tailrace.source.locate import locate
 from tailrace.source.preflight import check_binlog
 from tailrace.source.segments import Splitter
+from tailrace.source.shares import share_of
 from tailrace.source.snapshot import READER_SESSION, SnapshotReader
+from tailrace.source.verdicts import Judge
 
 _TRIES_WITHOUT_LOCK, _TRIES = 3, 30
 
@@ -42,6 +45,8 @@ class MySqlSource:
         interpreter = Interpreter(self._pool)
         self._snapshots = SnapshotReader(task, interpreter)
         self._binlog = Binlog(task, self._pool, interpreter, self._fold)
+        self._judge = Judge(self._pool)
+        self.admits, self.overlap = self._judge.admits, self._judge.overlap
         self._ignores_case = False
         self._list_commits: marks.CommitLister | None = None
 
@@ -110,7 +115,19 @@ class MySqlSource:
             )
         return schema
 
+    def share(self, table: TableSchema) -> Share | None:
+        rules = self._selection
+        share = share_of(table, rules.filters(*table.name), rules.parallel_load(*table.name))
+        if share and share.in_partitions is None and self._task.migration_type.streams:
+            raise ConfigError(
+                f"{table.name} is partitioned by KEY, so a change doesn't show its partition",
+                hint="use partitions-auto, or filters, in place of partitions-list",
+            )
+        return share
+
     async def check_rule(self, table: TableSchema) -> None:
+        if share := self.share(table):
+            await self._judge.try_filters(table, share)
         # Following a rule reads no rows, unlike splitting by key.
         if self._selection.parallel_load(*table.name):
             await self.plan(table)
@@ -122,7 +139,6 @@ class MySqlSource:
                     self._selection.parallel_load(*table.name),
                     self._task.settings.full_load_settings.max_full_load_sub_tasks,
                     self._task.tailrace.segment_rows,
-                    whole=self._task.migration_type.streams,
                 )
         except Refused as error:
             raise TableError(table.name, error.message) from None

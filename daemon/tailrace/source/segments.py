@@ -1,8 +1,8 @@
 """Splits a table into segments. Only the server ever compares its values."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import takewhile
 
 from tailrace.config.mappings import ParallelLoad, ParallelLoadType
@@ -12,14 +12,11 @@ from tailrace.model.progress import Segment
 from tailrace.model.schema import DATE_KINDS, Column, Kind, TableSchema
 from tailrace.model.source import LoadPlan
 from tailrace.source.catalog import OF_TABLE
+from tailrace.source.literals import literal, named_column
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_BYTES = 250_000, 4_000_000, 512 << 20
-_NUMERIC = {Kind.INTEGER, Kind.DECIMAL, Kind.YEAR, Kind.BIT}
 # ENUM and SET sort by number but compare as text.
 _SPLITTABLE = {Kind.INTEGER, Kind.DECIMAL, Kind.TEXT, Kind.BINARY, *DATE_KINDS}
-_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?", re.ASCII)
-_TIME = re.compile(r"-?\d{1,3}:\d\d:\d\d(\.\d{1,6})?", re.ASCII)
-_DATE = re.compile(r"\d{4}-\d\d?-\d\d?([ T]\d\d?:\d\d(:\d\d(\.\d{1,6})?)?)?", re.ASCII)
 
 Bound = Sequence[str]  # An SQL literal for each column.
 
@@ -36,11 +33,11 @@ class Splitter:
     def __init__(self, connection: MySql, table: TableSchema) -> None:
         self._connection = connection
         self._table = table
+        self._rule = f"the parallel-load rule for {table.name}"
 
     async def plan(
-        self, rule: ParallelLoad | None, workers: int, segment_rows: int | None, whole: bool
+        self, rule: ParallelLoad | None, workers: int, segment_rows: int | None
     ) -> LoadPlan:
-        """With `whole`, partitions that a `partitions-list` rule leaves out are loaded too."""
         rows = await self._connection.query(
             "SELECT coalesce(partition_name, ''), coalesce(subpartition_name, ''),"
             " coalesce(table_rows, 0), coalesce(avg_row_length, 0)"
@@ -61,53 +58,19 @@ class Splitter:
             columns = [self._range_column(name) for name in rule.columns]
             by_key = {column.name for column in columns} <= set(self._table.key)
             return LoadPlan(self._ranges(rule, columns), estimate, by_key)
-        names, left_out = self._partition_names(rule, partitions)
-        names += left_out if whole else []
-        segments = tuple(Segment(n, name, name=name) for n, name in enumerate(names, 1))
-        fate = "are loaded too, since their changes are applied" if whole else "are not loaded"
-        warning = (
-            f"{self._table.name}: partitions-list leaves out {', '.join(left_out)}, which {fate}"
-        )
-        return LoadPlan(segments, estimate, warning=warning if left_out else "")
-
-    def _refuse(self, problem: str, hint: str) -> ConfigError:
-        return ConfigError(f"the parallel-load rule for {self._table.name} {problem}", hint=hint)
-
-    def _partition_names(
-        self, rule: ParallelLoad, partitions: list[_Partition]
-    ) -> tuple[list[str], list[str]]:
-        """Those that the rule names, and those that hold the table's other rows."""
-        if rule.type is ParallelLoadType.NONE:
-            return [""], []
-        if rule.type is ParallelLoadType.PARTITIONS_AUTO:
-            return list(dict.fromkeys(partition.name for partition in partitions)), []
-        if rule.type is ParallelLoadType.SUBPARTITIONS_AUTO:
-            return [partition.subpartition or partition.name for partition in partitions], []
-        wanted = {name.lower() for name in rule.partitions + rule.subpartitions}
-        known = [name for p in partitions for name in (p.name, p.subpartition) if name]
-        if unknown := wanted - {name.lower() for name in known}:
-            hint = f"its partitions are: {', '.join(dict.fromkeys(known)) or 'none'}"
-            raise self._refuse(f"names the unknown partition {min(unknown)}", hint)
-        # A partition includes its subpartitions, so naming both reads them once.
-        names = [
-            p.name if p.name.lower() in wanted else p.subpartition or p.name for p in partitions
-        ]
-        names = list(dict.fromkeys(names))
-        return [n for n in names if n.lower() in wanted], [
-            n for n in names if n.lower() not in wanted
-        ]
+        names = _partition_names(rule, partitions)
+        return LoadPlan(tuple(Segment(n, p, name=p) for n, p in enumerate(names, 1)), estimate)
 
     def _range_column(self, name: str) -> Column:
-        column = next((c for c in self._table.columns if c.name.lower() == name.lower()), None)
-        if column is None:
-            hint = f"its columns are: {', '.join(self._table.column_names)}"
-            raise self._refuse(f"names the unknown column {name}", hint)
+        column = named_column(self._table, name, self._rule)
         if column.kind in (Kind.FLOAT, Kind.DOUBLE, Kind.JSON, Kind.GEOMETRY):
-            raise self._refuse(f"splits on {name}, a {column.data_type}", "choose another column")
+            message = f"{self._rule} splits on {name}, a {column.data_type}"
+            raise ConfigError(message, hint="choose another column")
         return column
 
     def _ranges(self, rule: ParallelLoad, columns: list[Column]) -> tuple[Segment, ...]:
-        bounds = [list(map(self._literal, columns, boundary)) for boundary in rule.boundaries]
+        spell = partial(literal, rule=self._rule)
+        bounds = [list(map(spell, columns, boundary)) for boundary in rule.boundaries]
         segments = []
         for index in range(len(bounds) + 1):
             # Above every earlier boundary, so that segments can't overlap however they are sorted.
@@ -116,21 +79,6 @@ class Splitter:
             name = rule.segment_names[index] if rule.segment_names else ""
             segments.append(Segment(index + 1, "", " AND ".join(conditions), name, ranged=True))
         return tuple(segments)
-
-    def _literal(self, column: Column, text: str) -> str:
-        if column.kind in _NUMERIC:
-            form, example, literal = _NUMBER, "1000", text.strip()
-        elif column.kind in DATE_KINDS:
-            form, example, literal = _DATE, "2024-05-01 08:00:00", f"'{text.strip()}'"
-        elif column.kind is Kind.TIME:
-            form, example, literal = _TIME, "08:00:00", f"'{text.strip()}'"
-        else:
-            charset = "binary" if column.kind is Kind.BINARY else "utf8mb4"
-            return f"_{charset} X'{text.encode().hex()}'"
-        if not form.fullmatch(text.strip()):
-            problem = f"has the boundary {text!r} for {column.name}, a {column.data_type}"
-            raise self._refuse(problem, f"write it like {example}")
-        return literal
 
     async def _automatic(self, partitions: list[_Partition], size: int) -> tuple[Segment, ...]:
         key = map(self._table.column, self._table.key)
@@ -169,6 +117,19 @@ class Splitter:
         ):
             bounds.append(row[0])
         return bounds
+
+
+def _partition_names(rule: ParallelLoad, partitions: list[_Partition]) -> list[str]:
+    if rule.type is ParallelLoadType.NONE:
+        return [""]
+    if rule.type is ParallelLoadType.PARTITIONS_AUTO:
+        return list(dict.fromkeys(partition.name for partition in partitions))
+    if rule.type is ParallelLoadType.SUBPARTITIONS_AUTO:
+        return [partition.subpartition or partition.name for partition in partitions]
+    wanted = {name.strip().lower() for name in rule.partitions + rule.subpartitions}
+    # A partition includes its subpartitions, so naming both reads them once.
+    names = (p.name if p.name.lower() in wanted else p.subpartition for p in partitions)
+    return [name for name in dict.fromkeys(names) if name.lower() in wanted]
 
 
 def from_clause(table: TableSchema, partition: str) -> str:

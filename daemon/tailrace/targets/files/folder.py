@@ -123,6 +123,20 @@ class FolderStore:
         await self._run(swap)
         return ""
 
+    async def swap_common(self, key: str, old: bytes, new: bytes) -> bool:
+        def swap() -> bool:
+            path, draft = self._root / key, self._own / "common.draft"
+            with path.with_suffix(".lock").open("ab") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if path.exists() and path.read_bytes() != old:
+                    return False
+                draft.write_bytes(new)
+                _sync(draft)
+                _rename(draft, path)
+            return True
+
+        return await self._run(swap)
+
     async def begin(self, key: str) -> Staged:
         # A folder that can't be made should fail now, and not after the commit.
         await self._run(lambda: _make_folder((self._root / key).parent))

@@ -14,7 +14,7 @@ import structlog
 
 from tailrace.model.errors import ActionNeeded, TailraceError, TransientError
 from tailrace.model.progress import RecordUpdate
-from tailrace.targets.files.layout import STATE_FILE, Layout
+from tailrace.targets.files.layout import STATE_FILE, Layout, is_in_slot
 from tailrace.targets.files.parallel import for_each
 from tailrace.targets.files.state import LEASE_SECONDS, Folder, State
 from tailrace.targets.files.store import Staged, Store, Stored
@@ -182,12 +182,18 @@ class Journal:
         if self._failure:
             raise self._failure
         staged = await self._store.unpublished((self._layout.own, *self.state.folders))
-        strays = [file for file in staged if file.upload not in self.state.pending]
+        strays = [
+            file for file in staged if file.upload not in self.state.pending and self._is_ours(file)
+        ]
         if release:
             self.state.owner = ""
         # Only a write after the listing proves that none of them is a newer writer's.
         await self.flush()
         await for_each(strays, self._store.discard)
+
+    def _is_ours(self, file: Staged) -> bool:
+        folder = self.state.folders.get("".join(f"{name}/" for name in file.key.split("/")[:2]))
+        return not folder or is_in_slot(file.key, folder.slot)
 
     async def _renew(self) -> None:
         with suppress(TailraceError):  # The next commit raises it.

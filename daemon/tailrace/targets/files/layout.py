@@ -13,9 +13,11 @@ from tailrace.config.files_endpoint import CompressionType, DataFormat, FilesEnd
 from tailrace.config.task import Task
 from tailrace.model.progress import Segment
 from tailrace.model.schema import TableName
+from tailrace.model.share import MOST_SHARES
 
 # Athena and Spark pass over folders that begin with an underscore.
 OWN_FOLDER = "_tailrace"
+SHARES_FILE = f"{OWN_FOLDER}/%shares.json"  # No task's folder has this name.
 STATE_FILE = "state.jsonl.gz"
 
 _UNSAFE = re.compile(r"[/\\%\x00-\x1f\x7f-\x9f\ufffe\uffff]")
@@ -25,6 +27,7 @@ _DATE_PARTS = {"YYYY": "%Y", "MM": "%m", "DD": "%d", "HH": "%H"}
 _DATE_DELIMITERS = {"SLASH": "/", "DASH": "-", "UNDERSCORE": "_", "NONE": ""}
 # Every zone in use is a whole number of these away from UTC.
 _QUARTER_HOUR = 900
+_SLOT_SHIFT = 24
 
 
 def folder_name(name: str) -> str:
@@ -50,6 +53,20 @@ def parse_change_name(name: str) -> str | None:
     """The moment in a CDC file's name, as YYYYMMDD-HHMMSSmmm."""
     found = _CHANGE_KEY.fullmatch(name)
     return f"{found[1]}-{found[2]}{found[3]}" if found else None
+
+
+def first_load_number(slot: int | None) -> int:
+    return ((slot or 0) << _SLOT_SHIFT) + 1
+
+
+def is_in_slot(name: str, slot: int | None) -> bool:
+    """Shares of a table keep apart by a load's first two digits, and a CDC file's last two."""
+    if slot is None:
+        return True
+    if load := parse_load_name(name):
+        return load[1] >> _SLOT_SHIFT == slot
+    moment = parse_change_name(name)
+    return moment is not None and int(moment[-2:]) == slot
 
 
 class Layout:
@@ -78,13 +95,14 @@ class Layout:
     def history(self) -> str:
         return f"{self.own}history/{datetime.now(UTC):%Y%m%d-%H%M%S%f}/"
 
-    def next_moment(self, last: str) -> str:
+    def next_moment(self, last: str, slot: int | None) -> str:
         """The name of a CDC file written now. It sorts after `last`, whatever the clock does."""
-        now = _moment(datetime.now(self._zone))
-        if now > last:
-            return now
-        previous = datetime.strptime(last, "%Y%m%d-%H%M%S%f").replace(tzinfo=UTC)
-        return _moment(previous + timedelta(milliseconds=1))
+        time = datetime.now(self._zone)
+        if _moment(time) <= last:
+            previous = datetime.strptime(last, "%Y%m%d-%H%M%S%f").replace(tzinfo=UTC)
+            time = previous + timedelta(milliseconds=1)
+        delay = 0 if slot is None else (slot - time.microsecond // 1000) % MOST_SHARES
+        return _moment(time + timedelta(milliseconds=delay))
 
     def transactions_key(self, moment: str) -> str:
         return f"{self.transactions}CDC_TXN-{moment.replace('-', '')}{self._csv}"

@@ -129,6 +129,12 @@ class S3Store:
             return None
         return str(reply["ETag"])
 
+    async def swap_common(self, key: str, old: bytes, new: bytes) -> bool:
+        stored = await self.read_state(key)
+        if stored and stored.content != old:
+            return False
+        return await self.swap_state(key, new, stored.tag if stored else None) is not None
+
     async def begin(self, key: str) -> Staged:
         token = uuid.uuid4().hex
         reply = await self._call(

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from tailrace.model.errors import ActionNeeded
 from tailrace.model.progress import Records, RecordUpdate
-from tailrace.targets.files.layout import parse_change_name, parse_load_name
+from tailrace.targets.files.layout import is_in_slot, parse_change_name, parse_load_name
 from tailrace.targets.files.store import Staged, Stored
 
 VERSION = 1
@@ -39,10 +39,11 @@ class Folder:
     key_files: list[KeyFile] = field(default_factory=list)  # Until the table has caught up.
     history: str = ""  # Where the old files go, while they are being moved.
     lost: str = ""  # A committed file that could not be published.
+    slot: int | None = None  # If the task has only a share of the table.
 
     def note(self, name: str) -> None:
         """Make later names sort after this one, which is relative to the folder."""
-        if load := parse_load_name(name):
+        if (load := parse_load_name(name)) and is_in_slot(name, self.slot):
             series, number = load
             self.last_loads[series] = max(number, self.last_loads.get(series, 0))
         elif moment := parse_change_name(name):

@@ -61,6 +61,9 @@ class Store(Protocol):
     async def swap_state(self, key: str, content: bytes, tag: str | None) -> str | None:
         """Replace the version `tag`, or no file. Returns the new tag, or None on a conflict."""
 
+    async def swap_common(self, key: str, old: bytes, new: bytes) -> bool:
+        """Replace a file that other tasks write too, if it holds `old` or is missing."""
+
     async def begin(self, key: str) -> Staged: ...
 
     async def append(self, file: Staged, chunks: Sequence[bytes], *, last: bool) -> None: ...

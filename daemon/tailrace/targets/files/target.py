@@ -12,16 +12,22 @@ from tailrace.config.files_endpoint import DataFormat, FilesEndpoint
 from tailrace.config.task import Task
 from tailrace.connect import aws
 from tailrace.model.changes import Changes
-from tailrace.model.errors import ActionNeeded, TableError
+from tailrace.model.errors import ActionNeeded, TableError, Unreplayable
 from tailrace.model.progress import Records, RecordUpdate, Segment, TableState
 from tailrace.model.schema import TableName, TableSchema
 from tailrace.model.status import Finding
-from tailrace.model.target import Existing, Preparation, Traits
+from tailrace.model.target import Existing, Preparation, Step, Traits
 from tailrace.targets.files import catalog, glue, preflight
 from tailrace.targets.files.csv_format import Dialect
 from tailrace.targets.files.folder import FolderStore
 from tailrace.targets.files.journal import Journal
-from tailrace.targets.files.layout import Layout, load_series
+from tailrace.targets.files.layout import (
+    SHARES_FILE,
+    Layout,
+    first_load_number,
+    is_in_slot,
+    load_series,
+)
 from tailrace.targets.files.parallel import for_each
 from tailrace.targets.files.replay import Replay
 from tailrace.targets.files.segment import SegmentWriter
@@ -46,6 +52,7 @@ class FilesTarget:
             holds_irregular_dates=False,
             holds_nul=True,
             follows_cascades=False,
+            deletes_rows=False,
             replays_at_once=True,
             window_bytes=endpoint.cdc_min_file_size * 1024,
             window_seconds=endpoint.cdc_max_batch_interval,
@@ -87,6 +94,13 @@ class FilesTarget:
 
     async def read_records(self) -> Records:
         return (await self._journal.read()).records
+
+    async def read_shares(self) -> str:
+        stored = await self._store.read_state(SHARES_FILE)
+        return stored.content.decode() if stored else ""
+
+    async def swap_shares(self, old: str, new: str) -> bool:
+        return await self._store.swap_common(SHARES_FILE, old.encode(), new.encode())
 
     async def inspect(self, table: TableSchema) -> Existing | None:
         async with aclosing(self._store.entries(self._layout.prefix(table.name))) as entries:
@@ -148,9 +162,13 @@ class FilesTarget:
         prefix = self._layout.prefix(table.name)
         await self._journal.settle()
         folder = self._journal.folder(prefix)
+        slot = table.share.slot if table.share else None
+        if folder.slot != slot:
+            folder.slot, folder.last_loads = slot, {}
         if preparation is not Preparation.KEEP or folder.history:
             await self._forget_keys(prefix)
-            await self._move_to_history(prefix)
+            is_whole = preparation in (Preparation.CREATE, Preparation.EMPTY)
+            await self._move_to_history(prefix, None if is_whole else slot)
             folder.lost = ""
         else:
             await self._note_existing(prefix)
@@ -171,7 +189,8 @@ class FilesTarget:
 
         def next_key() -> str:
             stem = prefix + series
-            number = max(self._issued.get(stem, 0), folder.last_loads.get(series, 0)) + 1
+            last = max(self._issued.get(stem, 0), folder.last_loads.get(series, 0))
+            number = max(last + 1, first_load_number(folder.slot))
             self._issued[stem] = number
             return f"{stem}{number:08X}{self._layout.extension}"
 
@@ -192,6 +211,12 @@ class FilesTarget:
 
     async def finish_catch_up(self, table: TableState) -> None:
         await self._forget_keys(self._layout.prefix(table.name))
+
+    async def alter(self, steps: Sequence[Step], records: RecordUpdate) -> None:
+        raise Unreplayable(steps[0].table.name, "the target table can't be altered in place")
+
+    async def promote(self, tables: Sequence[TableState], records: RecordUpdate) -> None:
+        raise NotImplementedError
 
     async def apply(
         self,
@@ -232,13 +257,13 @@ class FilesTarget:
         async for entry in self._store.entries(prefix):
             folder.note(entry.key.removeprefix(prefix))
 
-    async def _move_to_history(self, prefix: str) -> None:
+    async def _move_to_history(self, prefix: str, slot: int | None) -> None:
         folder = self._journal.folder(prefix)
 
         async def move(entry: Entry) -> None:
             await self._store.move(entry, folder.history + entry.key)
 
-        while entries := await self._some_entries(prefix):
+        while entries := await self._some_entries(prefix, slot):
             folder.history = folder.history or self._layout.history()
             await self._journal.flush()
             await for_each(entries, move)
@@ -246,11 +271,12 @@ class FilesTarget:
             log.info("moved old files", to=self._layout.url(folder.history + prefix))
         folder.history = ""
 
-    async def _some_entries(self, prefix: str) -> list[Entry]:
+    async def _some_entries(self, prefix: str, slot: int | None) -> list[Entry]:
         some = []
         async with aclosing(self._store.entries(prefix)) as entries:
             async for entry in entries:
-                some.append(entry)
+                if is_in_slot(entry.key, slot):
+                    some.append(entry)
                 if len(some) == _MOVES_PER_COMMIT:
                     break
         return some

@@ -109,7 +109,7 @@ class WindowWriter:
 
     def _next_moment(self, prefix: str) -> str:
         folder = self._lake.journal.folder(prefix)
-        folder.last_change = self._lake.layout.next_moment(folder.last_change)
+        folder.last_change = self._lake.layout.next_moment(folder.last_change, folder.slot)
         return folder.last_change
 
     async def _write_files(self, selection: _Selection) -> None:

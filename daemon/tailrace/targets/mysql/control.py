@@ -12,6 +12,7 @@ from tailrace.targets.mysql.session import Session, literal
 _LEASE_WAIT_SECONDS = 3
 # The server ends a silent lease's session, so a host that vanishes doesn't keep the lease.
 _LEASE_SECONDS = 60
+_SHARES = "task = '' AND name = 'shares'"
 
 
 def _digest(*parts: str) -> str:
@@ -49,6 +50,21 @@ class Control:
             return {}
         rows = await session.rows(f"SELECT name, value FROM {self._records} WHERE {self._ours}")
         return {row[0]: row[1] for row in rows}
+
+    async def read_shares(self, session: Session) -> str:
+        sql = f"SELECT value FROM {self._records} WHERE {_SHARES}"
+        return (await self.exists(session) and await session.value(sql)) or ""
+
+    async def swap_shares(self, session: Session, old: str, new: str) -> bool:
+        """Within a transaction."""
+        found = await session.value(
+            f"INSERT INTO {self._records} VALUES ('', 'shares', '')"
+            " ON DUPLICATE KEY UPDATE name = name;"
+            f"SELECT value FROM {self._records} WHERE {_SHARES} FOR UPDATE"
+        )
+        if found == old:
+            await session.run(f"UPDATE {self._records} SET value = {literal(new)} WHERE {_SHARES}")
+        return found == old
 
     async def enlist(self, session: Session) -> None:
         """Mark a writing session, so that the next lease holder can end it."""

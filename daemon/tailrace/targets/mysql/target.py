@@ -13,11 +13,11 @@ from tailrace.config.task import Task
 from tailrace.connect.mysql import Refused, quote
 from tailrace.connect.pool import Pool
 from tailrace.model.changes import Changes
-from tailrace.model.errors import TableError
+from tailrace.model.errors import TableError, Unreplayable
 from tailrace.model.progress import Claim, Records, RecordUpdate, Segment, TableState
 from tailrace.model.schema import Index, TableName, TableSchema
 from tailrace.model.status import Finding, gone
-from tailrace.model.target import Existing, Preparation, Traits
+from tailrace.model.target import Existing, Preparation, Step, Traits
 from tailrace.targets.mysql import ddl, indexes, preflight
 from tailrace.targets.mysql.control import Control, create_schema
 from tailrace.targets.mysql.layout import Layout, read_layout
@@ -93,6 +93,14 @@ class MySqlTarget:
     async def read_records(self) -> Records:
         async with self._pool.borrow() as session:
             return await self._control.read(session)
+
+    async def read_shares(self) -> str:
+        async with self._pool.borrow() as session:
+            return await self._control.read_shares(session)
+
+    async def swap_shares(self, old: str, new: str) -> bool:
+        async with self._transaction() as session:
+            return await self._control.swap_shares(session, old, new)
 
     async def _read_layout(self, session: Session, table: TableSchema) -> Layout | None:
         return await read_layout(session, self._dialect, table, *self._place(table.name))
@@ -222,6 +230,12 @@ class MySqlTarget:
         self._layouts.pop(table.name, None)
         seconds = round(time.monotonic() - started, 3)
         log.info("indexes built", table=str(table.name), seconds=seconds)
+
+    async def alter(self, steps: Sequence[Step], records: RecordUpdate) -> None:
+        raise Unreplayable(steps[0].table.name, "the target table can't be altered in place")
+
+    async def promote(self, tables: Sequence[TableState], records: RecordUpdate) -> None:
+        raise NotImplementedError
 
     async def apply(
         self,

@@ -28,6 +28,15 @@ class Control:
         sql = f"SELECT name, value FROM {self._records} WHERE task = $1"
         return dict(await session.fetch(sql, self._task))
 
+    async def read_shares(self, session: Session) -> str:
+        sql = f"SELECT value FROM {self._records} WHERE task = '' AND name = 'shares'"
+        return (await self.exists(session) and await session.value(sql)) or ""
+
+    async def swap_shares(self, session: Session, old: str, new: str) -> bool:
+        sql = f"""INSERT INTO {self._records} AS r VALUES ('', 'shares', $2)
+            ON CONFLICT (task, name) DO UPDATE SET value = $2 WHERE r.value = $1 RETURNING true"""
+        return bool(await session.value(sql, old, new))
+
     async def acquire(self, session: Session, application: str) -> Records:
         """The lease lasts as long as `session`. Sessions called `application` are left-overs."""
         await session.execute(

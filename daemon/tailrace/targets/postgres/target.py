@@ -13,11 +13,11 @@ from tailrace.config.endpoints import PostgresEndpoint
 from tailrace.config.task import Task
 from tailrace.connect.pool import Pool
 from tailrace.model.changes import Changes
-from tailrace.model.errors import ActionNeeded, TableError
+from tailrace.model.errors import ActionNeeded, TableError, Unreplayable
 from tailrace.model.progress import Claim, Records, RecordUpdate, Segment, TableState
 from tailrace.model.schema import Action, TableName, TableSchema
 from tailrace.model.status import Finding, gone
-from tailrace.model.target import Existing, Preparation, Traits
+from tailrace.model.target import Existing, Preparation, Step, Traits
 from tailrace.targets.postgres.control import Control, create_schema
 from tailrace.targets.postgres.equality import comparable, uncertain
 from tailrace.targets.postgres.layout import Layout, column_definitions, column_name, read_layout
@@ -92,6 +92,14 @@ class PostgresTarget:
     async def read_records(self) -> Records:
         async with self._session() as session:
             return await self._control.read(session)
+
+    async def read_shares(self) -> str:
+        async with self._session() as session:
+            return await self._control.read_shares(session)
+
+    async def swap_shares(self, old: str, new: str) -> bool:
+        async with self._transaction(None) as session:
+            return await self._control.swap_shares(session, old, new)
 
     async def inspect(self, table: TableSchema) -> Existing | None:
         async with self._session(table.name) as session:
@@ -195,6 +203,8 @@ class PostgresTarget:
         async with self._transaction(table.name) as session:
             # The indexes commit together, so one of them stands for all.
             indexed = "SELECT EXISTS (SELECT FROM pg_index WHERE indrelid = to_regclass($1))"
+            if table.share and not await session.value(indexed, name):
+                await session.execute(f"LOCK TABLE {name}")  # Another task may be building them.
             if not await session.value(indexed, name):
                 for statement in self._index_statements(table.schema):
                     await session.execute(statement)
@@ -223,6 +233,12 @@ class PostgresTarget:
 
     async def finish_catch_up(self, table: TableState) -> None:
         """Nothing waits for it: the source's secondary indexes aren't built on PostgreSQL."""
+
+    async def alter(self, steps: Sequence[Step], records: RecordUpdate) -> None:
+        raise Unreplayable(steps[0].table.name, "the target table can't be altered in place")
+
+    async def promote(self, tables: Sequence[TableState], records: RecordUpdate) -> None:
+        raise NotImplementedError
 
     async def apply(
         self,

@@ -1,0 +1,70 @@
+"""Values as MySQL's SQL spells them."""
+
+import re
+from contextlib import suppress
+from datetime import datetime
+
+from tailrace.connect.mysql import quote
+from tailrace.model.errors import ConfigError
+from tailrace.model.schema import DATE_KINDS, Column, Kind, TableSchema
+
+_NUMERIC = {Kind.INTEGER, Kind.DECIMAL, Kind.YEAR, Kind.BIT, Kind.FLOAT, Kind.DOUBLE}
+_NUMBER = re.compile(r"[+-]?\d{1,65}(\.\d{1,30})?", re.ASCII)
+_TIME = re.compile(r"-?\d{1,3}:[0-5]\d:[0-5]\d(\.\d{1,6})?", re.ASCII)
+_DATE = re.compile(
+    r"(\d{4})-(\d\d?)-(\d\d?)(?:[ T](\d\d?):(\d\d)(?::(\d\d)(?:\.(\d{1,6}))?)?)?", re.ASCII
+)
+
+
+def named_column(table: TableSchema, name: str, rule: str) -> Column:
+    column = next((c for c in table.columns if c.name.lower() == name.strip().lower()), None)
+    if column is None:
+        raise ConfigError(
+            f"{rule} names the unknown column {name}",
+            hint=f"its columns are: {', '.join(table.column_names)}",
+        )
+    return column
+
+
+def literal(column: Column, text: str, rule: str) -> str:
+    """A value that a user wrote for this column. Whatever it holds, it stays one literal."""
+    spelt: object
+    if column.kind in _NUMERIC:
+        example, spelt = "1000", _NUMBER.fullmatch(text.strip()) and text.strip()
+    elif column.kind in DATE_KINDS:
+        example, spelt = "2024-05-01 08:00:00", (time := moment(text)) and f"'{time}'"
+    elif column.kind is Kind.TIME:
+        example, spelt = "08:00:00", _TIME.fullmatch(text.strip()) and f"'{text.strip()}'"
+    else:
+        return hexadecimal(column, text.encode())
+    if not spelt:
+        raise ConfigError(
+            f"{rule} has the value {text!r} for {column.name}, a {column.data_type}",
+            hint=f"write it like {example}",
+        )
+    return str(spelt)
+
+
+def moment(text: str) -> datetime | None:
+    if not (found := _DATE.fullmatch(text.strip())):
+        return None
+    *parts, fraction = found.groups("0")
+    year, month, day, hour, minute, second = map(int, parts)
+    with suppress(ValueError):
+        return datetime(year, month, day, hour, minute, second, int(fraction.ljust(6, "0")))
+    return None
+
+
+def hexadecimal(column: Column, value: bytes) -> str:
+    return f"_{'binary' if column.kind is Kind.BINARY else 'utf8mb4'} X'{value.hex()}'"
+
+
+def typed(column: Column, literal: str) -> str:
+    """An expression that compares as the column would if it held this value."""
+    if column.charset:
+        return f"CONVERT({literal} USING {quote(column.charset)}) COLLATE {quote(column.collation)}"
+    if column.kind is Kind.DATE:
+        return f"CAST({literal} AS DATE)"
+    if column.kind in DATE_KINDS:
+        return f"CAST({literal} AS DATETIME(6))"
+    return f"CAST({literal} AS TIME(6))" if column.kind is Kind.TIME else literal
