@@ -90,11 +90,12 @@ def encode(message: object) -> bytes:
     return json.dumps(message, default=vars).encode() + b"\n"
 
 
-def _ask(folder: Path, command: str, **arguments: object) -> dict[str, Any] | None:
-    """The running task's reply, or None if it isn't running."""
+def ask(
+    folder: Path, command: str, *, patient: bool = False, **arguments: object
+) -> dict[str, Any] | None:
+    """The running task's reply, or None if it isn't running. `patient` sets no time limit."""
     with _using(folder), socket.socket(socket.AF_UNIX) as channel, channel.makefile("rb") as lines:
-        # A stop takes as long as it takes. Its only reply is the end of the process.
-        channel.settimeout(None if command == "stop" else REPLY_SECONDS)
+        channel.settimeout(None if patient else REPLY_SECONDS)
         try:
             with _socket_address(folder) as address:
                 channel.connect(address)
@@ -111,6 +112,7 @@ def _ask(folder: Path, command: str, **arguments: object) -> dict[str, Any] | No
                 hint="try again, and look at its log",
             ) from None
     if not line.endswith(b"\n"):
+        # A stop's only reply is the end of the process.
         return {} if command == "stop" else None
     reply: dict[str, Any] = json.loads(line)
     if "refused" in reply:
@@ -120,12 +122,12 @@ def _ask(folder: Path, command: str, **arguments: object) -> dict[str, Any] | No
 
 def stop(folder: Path) -> bool:
     """Returns once the process has ended. False if none was running."""
-    return _ask(folder, "stop") is not None
+    return ask(folder, "stop", patient=True) is not None
 
 
 def status(folder: Path) -> Status | None:
     """None if the task has never run."""
-    reply = _ask(folder, "status")
+    reply = ask(folder, "status")
     return _to_status(reply) if reply else last_status(folder)
 
 
@@ -168,13 +170,13 @@ def replace_file(path: Path, content: bytes, *, sync: bool = False) -> None:
 
 def reload(folder: Path, tables: list[TableName]) -> bool:
     """True if the running task took the request, False if it is kept for the next run."""
-    if _ask(folder, "reload", tables=tables) is not None:
+    if ask(folder, "reload", tables=tables) is not None:
         return True
     try:
         descriptor = lock(folder)
     except AlreadyRunning:
         # It started in between.
-        if _ask(folder, "reload", tables=tables) is None:
+        if ask(folder, "reload", tables=tables) is None:
             raise
         return True
     try:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -23,9 +24,18 @@ log = structlog.get_logger()
 
 _MAX_REQUEST_BYTES = 2**24
 
+Chore = Callable[[], Coroutine[Any, Any, None]]
+Command = Callable[[dict[str, Any]], Awaitable[object]]
+
 
 class Service:
-    """Holds the task's state folder from its creation until the process ends."""
+    """Holds the task's state folder from its creation until the process ends.
+
+    Before `run`, higher layers may add to:
+    - `chores`, which run beside the task and are cancelled at its end. One that raises ends it.
+    - `commands`, which answer `control.ask`. A TailraceError reaches the caller.
+    - `annotators`, which fill in their fields of each status.
+    """
 
     def __init__(self, task: Task, start_type: StartType | None, until_caught_up: bool) -> None:
         self._folder = task.state_directory
@@ -38,11 +48,15 @@ class Service:
         self._save_failed = False
         self._ready = False
         self.stopping = False
+        self.chores: list[Chore] = [systemd.watchdog, self._keep_saving]
+        self.commands: dict[str, Command] = {"status": self._tell_status, "reload": self._reload}
+        self.annotators: list[Callable[[Status], None]] = []
+        self._chore_error: BaseException | None = None
 
         # This import takes a while. A command that comes meanwhile waits at the socket.
         from tailrace.pipeline.run import TaskRun
 
-        self._run = TaskRun(task, start_type, until_caught_up, self._on_ready)
+        self.task_run = TaskRun(task, start_type, until_caught_up, self._on_ready)
 
     async def run(self) -> None:
         """Raises what ended the task, after noting it in the status file."""
@@ -50,11 +64,13 @@ class Service:
         self._server = await asyncio.start_unix_server(
             self._answer, sock=self._listener, limit=_MAX_REQUEST_BYTES
         )
-        chores = [asyncio.create_task(job) for job in (systemd.watchdog(), self._keep_saving())]
+        chores = [asyncio.create_task(self._do(chore)) for chore in self.chores]
         failure = None
         try:
             self._pass_on_kept_reloads()
-            await self._run.run()
+            await self.task_run.run()
+            if self._chore_error:
+                raise self._chore_error
         except BaseException as error:
             failure = str(error) if isinstance(error, TailraceError) else f"unexpected {error!r}"
             raise
@@ -69,16 +85,25 @@ class Service:
             self.stopping = True
             log.info("stopping")
             systemd.stopping()
-            self._run.stop()
+            self.task_run.stop()
 
     def status(self) -> Status:
-        status = self._run.status()
+        status = self.task_run.status()
+        for annotate in self.annotators:
+            annotate(status)
         tables = [
             replace(table, error=scrub(table.error)) if table.error else table
             for table in status.tables
         ]
         error = status.error and scrub(status.error)
         return replace(status, state="running", error=error, tables=tables)
+
+    async def _do(self, chore: Chore) -> None:
+        try:
+            await chore()
+        except Exception as error:
+            self._chore_error = self._chore_error or error
+            self.task_run.stop()
 
     def _on_ready(self) -> None:
         if not self._ready:
@@ -89,7 +114,7 @@ class Service:
     def _pass_on_kept_reloads(self) -> None:
         for table in control.kept_reloads(self._folder):
             try:
-                self._run.reload([table])
+                self.task_run.reload([table])
             except ActionNeeded as error:
                 # A request that can't be met must not keep the task from ever starting.
                 log.warning("reload dropped", table=str(table), reason=error.message)
@@ -123,22 +148,24 @@ class Service:
                     os.dup(writer.get_extra_info("socket").fileno())
                     self.stop()
                 else:
-                    writer.write(control.encode(self._reply(request)))
+                    writer.write(control.encode(await self._reply(request)))
         writer.close()
 
-    def _reply(self, request: dict[str, Any]) -> object:
+    async def _reply(self, request: dict[str, Any]) -> object:
+        name = request["command"]
         try:
-            match request["command"]:
-                case "status":
-                    return self.status()
-                case "reload" if self.stopping:
-                    raise ActionNeeded("the task is stopping", hint="ask again once it has stopped")
-                case "reload":
-                    self._run.reload([TableName(*name) for name in request["tables"]])
-                    return {}
-                case command:
-                    raise ActionNeeded(
-                        f"the running task is too old to know `{command}`", hint="restart it"
-                    )
+            if name not in self.commands:
+                raise ActionNeeded(
+                    f"the running task is too old to know `{name}`", hint="restart it"
+                )
+            if self.stopping and name != "status":
+                raise ActionNeeded("the task is stopping", hint="ask again once it has stopped")
+            return await self.commands[name](request) or {}
         except TailraceError as error:
             return {"refused": scrub(error.message), "hint": scrub(error.hint)}
+
+    async def _tell_status(self, _: dict[str, Any]) -> Status:
+        return self.status()
+
+    async def _reload(self, request: dict[str, Any]) -> None:
+        self.task_run.reload([TableName(*name) for name in request["tables"]])
