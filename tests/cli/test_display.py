@@ -5,9 +5,8 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from tailrace.cli.display import Picture
-from tailrace.cli.progress import Meter, Progress
-from tailrace.cli.words import one_line
 from tailrace.model.status import Status, TableStatus
+from tailrace.observe.progress import Progress
 
 
 def running(*tables, phase="loading", **fields):
@@ -39,26 +38,3 @@ def test_names_and_errors_are_text():
     text = drawn(running(table, error="[/oops]"))
     assert r"[red]s.[/t]:smile:: [bold]no\x1b[2J" in text
     assert "[/oops]" in text
-
-
-def test_speed_and_time_left_ignore_what_an_earlier_run_loaded():
-    meter = Meter()
-    meter.read(running(phase="starting"), 0)
-    meter.read(running(TableStatus("s", "t", "loading", 9000, 20_000)), 1)
-    progress = meter.read(running(TableStatus("s", "t", "loading", 9200, 20_000)), 3)
-    assert one_line(progress) == "loading: 9,200 of about 20,000 rows, 100 rows/s, ETA 1m 48s"
-
-
-def test_a_reload_gives_no_negative_speed():
-    meter = Meter()
-    meter.read(running(TableStatus("s", "t", "streaming", 9000)), 0)
-    meter.read(running(TableStatus("s", "t", "loading", 10)), 1)
-    assert meter.read(running(TableStatus("s", "t", "loading", 30)), 2).rows_per_second == 20
-
-
-def test_changes_per_second_forgets_an_old_burst():
-    meter = Meter()
-    for second, inserts in enumerate([0, *range(5000, 5100, 10)]):
-        table = TableStatus("s", "t", "streaming", inserts=inserts)
-        progress = meter.read(running(table, phase="streaming", lag_seconds=0.5), second)
-    assert one_line(progress) == "streaming: 5,090 changes applied, 10 changes/s, lag 0.5s"

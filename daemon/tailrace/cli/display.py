@@ -5,9 +5,10 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
 from tailrace.cli import words
-from tailrace.cli.progress import UNLOADED, Progress, changes
 from tailrace.model.progress import Phase
 from tailrace.model.status import TableStatus
+from tailrace.observe.progress import UNLOADED, Progress, changes
+from tailrace.observe.sentence import sentence
 from tailrace.observe.terminal import printable
 
 # In the order in which tables earn a row, when not all fit.
@@ -25,6 +26,7 @@ _RANKS = {state: rank for rank, state in enumerate(_STYLES)}
 _BAR_WIDTH = 16
 _NAME_WIDTH = 24  # A column is dropped before names get less than this.
 _GAP = "  "
+_SENTENCE_LINES = 3
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -41,7 +43,7 @@ class Picture:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         width, tables = options.max_width, self._progress.status.tables
-        heading, footing = self._heading(), self._footing(width)
+        heading, footing = self._heading(), self._footing(console, width)
         if self._max_height is None:
             lines = [*heading, *_rows(tables, width), *footing, *_notes(tables)]
         else:
@@ -67,22 +69,18 @@ class Picture:
             lines.append(plain(f"{status.source} -> {status.target}", "dim"))
         return lines
 
-    def _footing(self, width: int) -> list[Text]:
+    def _footing(self, console: Console, width: int) -> list[Text]:
         progress, status = self._progress, self._progress.status
-        lines = []
-        if status.tables:
-            lines.append(f"tables: {words.table_states(progress)}")
-        packed: list[str] = []
-        for figure in words.figures(progress):
-            if packed and len(f"{packed[-1]}, {figure}") <= width:
-                packed[-1] += f", {figure}"
-            else:
-                packed.append(figure)
-        lines += packed
+        lines = [f"tables: {words.table_states(progress)}"] if status.tables else []
+        lines += filter(None, [words.totals(progress)])
         if status.position:
             lines.append(f"position: {status.position}")
-        error = [plain(f"error: {status.error}", "red")] if status.error else []
-        return [*map(plain, lines), *error]
+        if status.state == "running" and status.head_position not in (None, status.position):
+            lines.append(f"source at: {status.head_position}")
+        summary = [plain(sentence(status), "red" if status.error else "")]
+        if self._max_height is not None:
+            summary = list(summary[0].wrap(console, width))[:_SENTENCE_LINES]
+        return [*map(plain, lines), *summary]
 
 
 def _name(table: TableStatus) -> str:

@@ -10,8 +10,9 @@ from rich.live import Live
 
 from tailrace.cli import words
 from tailrace.cli.display import Picture, plain
-from tailrace.cli.progress import Progress
 from tailrace.model.errors import TailraceError
+from tailrace.observe.progress import Progress
+from tailrace.observe.sentence import duration
 
 # Leaves room for log lines above it.
 RUN_HEIGHT = 20
@@ -61,11 +62,11 @@ class LiveReporter:
         status = replace(progress.status, state="stopped")
         if outcome == "failed" and not status.tables:
             return
-        self._say(f"{status.task} {outcome} after {words.duration(seconds)}", "bold")
+        self._say(f"{status.task} {outcome} after {duration(seconds)}", "bold")
         if status.tables:
             self._say(f"  tables: {words.table_states(progress)}")
-        if figures := words.figures(replace(progress, status=status)):
-            self._say(f"  {', '.join(figures)}")
+        if totals := words.totals(replace(progress, status=status)):
+            self._say(f"  {totals}")
         if status.position:
             self._say(f"  position: {status.position}")
 

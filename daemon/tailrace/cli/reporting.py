@@ -6,9 +6,9 @@ from contextlib import suppress
 
 import structlog
 
-from tailrace.cli.progress import Progress
 from tailrace.model.errors import TailraceError
 from tailrace.observe import logs
+from tailrace.observe.progress import Progress
 
 log = structlog.get_logger()
 
@@ -33,9 +33,9 @@ class LogReporter:
             return
         self._logged_at, self._logged_work = time.monotonic(), work
         measures = {
-            "rows_per_second": progress.rows_per_second,
+            "rows_per_second": progress.status.rows_per_second,
             "eta_seconds": progress.seconds_left,
-            "changes_per_second": progress.changes_per_second,
+            "changes_per_second": progress.status.changes_per_second,
             "lag_seconds": progress.status.lag_seconds,
         }
         known = {name: round(value, 1) for name, value in measures.items() if value is not None}

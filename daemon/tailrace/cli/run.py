@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import structlog
 import uvloop
 
-from tailrace.cli import process, takeover, words
-from tailrace.cli.progress import Meter, Progress
+from tailrace.cli import process, takeover
 from tailrace.cli.reporting import LogReporter
 from tailrace.cli.secrets import hide_secrets
 from tailrace.config.load import Flags, load_task, locate_failed_task
@@ -19,6 +18,8 @@ from tailrace.config.task import Task
 from tailrace.model.errors import TailraceError
 from tailrace.model.progress import StartType
 from tailrace.observe import logs, systemd
+from tailrace.observe.progress import Progress
+from tailrace.observe.sentence import sentence
 from tailrace.pipeline import control
 from tailrace.pipeline.service import Service
 
@@ -100,10 +101,10 @@ async def _serve(service: Service, reporter: Reporter) -> None:
 
 
 async def _report(service: Service, reporter: Reporter) -> None:
-    meter, told = Meter(), ""
+    told = ""
     while True:
-        progress = meter.read(service.status(), time.monotonic())
+        progress = Progress.of(service.status())
         reporter.show(progress)
-        if (line := words.one_line(progress)) != told:
+        if (line := sentence(progress.status)) != told:
             systemd.status(told := line)
         await asyncio.sleep(reporter.interval)

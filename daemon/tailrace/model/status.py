@@ -18,23 +18,73 @@ class TableStatus:
     zero_dates: int = 0  # Dates that were written as NULL.
     position: str | None = None
     error: str | None = None
+    ddls: int = 0
+    load_started_at: float | None = None
+    load_ended_at: float | None = None
+
+    validation_state: str = "Not enabled"  # DMS's ValidationState.
+    validation_details: str | None = None
+    validation_pending: int = 0  # Rows and changes written since the last comparison began.
+    validation_failed: int = 0
+    validation_suspended: int = 0  # Rows that could not be compared.
+    validated_rows: int = 0  # Compared by the last pass.
 
 
 @dataclass
 class Status:
+    """Times are in epoch seconds. None means not known, or not of this kind of task."""
+
     task: str
     state: str  # "running" or "stopped"
     phase: str  # "starting", "loading", "streaming", "loaded" or "retrying"
     source: str = ""
     target: str = ""
+    error: str | None = None  # Why the task is retrying, or why it ended.
+    retries: int = 0
+
     position: str | None = None  # Applied to the target.
     read_position: str | None = None
-    lag_seconds: float | None = None
-    buffered_bytes: int = 0
+    head_position: str | None = None  # The end of the source's log, a few seconds ago.
+
+    lag_seconds: float | None = None  # The age of the oldest transaction that the target lacks.
+    source_lag_seconds: float | None = None  # The age of the oldest one that is not yet read.
+    silent_seconds: float | None = None  # Since the source last sent an event or a heartbeat.
+    stalled_seconds: float = 0  # For how long work has been due, and none has been done.
+    limited_by: str | None = None  # "source", "target" or "tailrace". None if it keeps up.
+
+    retention_seconds: float | None = None  # How long the source keeps its log.
+    retention: str = "unknown"  # Or "limited", with those seconds, or "unlimited".
+    complete_until: float | None = None  # The target has all that was committed before this.
+
+    # The three buffers: received but not decoded, held by the sorter, and being applied.
+    incoming_bytes: int = 0
+    incoming_limit_bytes: int = 0
+    buffered_bytes: int = 0  # Until it is committed, this includes the outgoing part.
+    buffered_limit_bytes: int = 0
+    outgoing_bytes: int = 0
+    outgoing_limit_bytes: int = 0
     spilled_bytes: int = 0
+    spilled_limit_bytes: int = 0
     spilled_bytes_total: int = 0
-    error: str | None = None  # Why the task is retrying, or why it ended.
+    buffered_changes: int = 0
+    spilled_changes: int = 0
+
+    # Over the last few seconds.
+    rows_per_second: float | None = None  # Loaded.
+    load_bytes_per_second: float | None = None
+    changes_per_second: float | None = None  # Applied.
+    change_bytes_per_second: float | None = None
+    changes_read_per_second: float | None = None
+    cpu_percent: float | None = None  # Of one core.
+    memory_bytes: int = 0
+
     tables: list[TableStatus] = field(default_factory=list)
+
+    def retention_left(self, now: float) -> float | None:
+        """For how long, at least, the source still keeps the log that a resume would need."""
+        if self.retention_seconds is None or self.complete_until is None:
+            return None
+        return max(0.0, min(self.complete_until - now, 0.0) + self.retention_seconds)
 
 
 @dataclass(frozen=True)

@@ -19,11 +19,24 @@ def memory_is_short() -> bool:
 
 @lru_cache(maxsize=1)
 def _reading(_tick: int) -> bool:
+    return any(is_short(available, total) for available, total in _budgets())
+
+
+def freeable_bytes() -> int:
+    return max(0, min(available for available, _ in _budgets()))
+
+
+def resident_bytes() -> int:
+    import psutil
+
+    return int(psutil.Process().memory_info().rss)
+
+
+def _budgets() -> list[tuple[int, int]]:
     import psutil
 
     host = psutil.virtual_memory()
-    budgets = [(host.available, host.total), *cgroup_budgets()]
-    return any(is_short(available, total) for available, total in budgets)
+    return [(host.available, host.total), *cgroup_budgets()]
 
 
 def is_short(available: int, total: int) -> bool:
