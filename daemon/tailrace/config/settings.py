@@ -127,6 +127,7 @@ class TailraceSettings(Monitoring):
     segment_rows: int | None = Field(default=None, ge=1)
     server_id: int | None = Field(default=None, ge=1, le=2**32 - 1)
     auto_reload: bool = True
+    release_shares: tuple[str, ...] = ()  # Of these tasks, which are gone.
     invalid_dates: InvalidDates = InvalidDates.SUSPEND
     nul_in_text: NulInText = NulInText.SUSPEND
     unlogged_cascades: UnloggedCascades = UnloggedCascades.SUSPEND

@@ -48,6 +48,13 @@ def keeps_apart(old: Column, new: Column) -> bool:
     return old.kind not in spelt or new.kind in spelt
 
 
+def round_trips(old: Column, new: Column) -> bool:
+    """Whether converting back gives the first value."""
+    if old.kind in TEXT_KINDS:
+        return new.kind is Kind.TEXT or (old.kind is Kind.TEXT and new.kind is Kind.BINARY)
+    return keeps_apart(old, new) and old.kind not in (Kind.BIT, Kind.GEOMETRY)
+
+
 def convert(values: pa.Array, old: Column, new: Column) -> pa.Array:
     def fails(count: int) -> bool:
         try:

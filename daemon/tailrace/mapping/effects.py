@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+import pyarrow as pa
+
+from tailrace.model.alteration import Alteration
 from tailrace.model.progress import Fingerprint, Segment
 from tailrace.model.schema import TableName, TableSchema
 from tailrace.model.status import Finding
@@ -10,6 +13,8 @@ from tailrace.model.target import Target
 
 class Effects:
     """These are the answers for a task without rules. `MappedTarget` gives its own."""
+
+    inner: Target | None = None
 
     def mapped(self, table: TableSchema) -> TableSchema:
         return table
@@ -20,6 +25,21 @@ class Effects:
     def keeps_key(self, table: TableSchema) -> bool:
         """Whether the target's key stands for the source's, so that changes can be replayed."""
         return True
+
+    def keeps_deleted_rows(self, table: TableSchema) -> bool:
+        """Whether the target only marks them, so that a reload would lose them."""
+        return False
+
+    def restores(self, table: TableSchema, column: str) -> bool:
+        """Whether the target's rows show what the source had in this column."""
+        return True
+
+    def restored(self, table: TableSchema, column: str, rows: pa.RecordBatch) -> pa.Array:
+        """Those values. Raises BadValue for one that the source's type can't hold."""
+        return rows.column(column)
+
+    def refuse_leaks(self, before: TableSchema, after: TableSchema, change: Alteration) -> None:
+        """Raises TableError if what the rules hid before could be seen after."""
 
     def segments(self, table: TableSchema, planned: tuple[Segment, ...]) -> tuple[Segment, ...]:
         return planned
@@ -35,3 +55,8 @@ class Effects:
 
 def effects(target: Target) -> Effects:
     return target if isinstance(target, Effects) else Effects()
+
+
+def beneath_rules(target: Target) -> Target:
+    """The target that takes mapped names and values."""
+    return effects(target).inner or target

@@ -10,7 +10,7 @@ from tailrace.config.transformations import (
     TransformationRule,
 )
 from tailrace.mapping.rules import Rules, locates
-from tailrace.mapping.structure import named_in
+from tailrace.mapping.structure import derived_from
 from tailrace.mapping.table import TableMap, labels
 from tailrace.mapping.types import is_lob
 from tailrace.model.schema import TableName
@@ -109,7 +109,7 @@ def _cautions(rules: Rules, table: TableMap) -> Iterator[Finding]:
             "add a unique index on the source, or readers may fold two rows into one",
         )
     for name in table.kept:
-        for base in named_in(source.column(name).expression, source):
+        for base in derived_from(source.column(name), source):
             if base not in table.kept:
                 message = f"{source.name}: {name} is generated from the removed column {base}"
                 yield _warning(message, "remove it too if it reveals that column")

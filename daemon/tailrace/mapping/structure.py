@@ -40,6 +40,12 @@ def named_in(sql: str, table: TableSchema) -> list[str]:
     return [name for name in table.column_names if name.lower() in names]
 
 
+def derived_from(column: Column, table: TableSchema) -> list[str]:
+    """The columns from which the source computes this one, or its default."""
+    sql = column.expression or (column.default and column.default.expression)
+    return named_in(sql, table) if sql else []
+
+
 class Structure:
     """`kept` has the origins of the source's columns that reach the target, by source name."""
 

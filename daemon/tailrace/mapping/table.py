@@ -20,7 +20,7 @@ from tailrace.mapping.added import Moment, Typed, before_image, compute
 from tailrace.mapping.columns import Origin, source_origin
 from tailrace.mapping.keys import require_unique, require_values
 from tailrace.mapping.rules import Rules, metadata
-from tailrace.mapping.structure import Structure, named_in, rewrites_rows
+from tailrace.mapping.structure import Structure, derived_from, rewrites_rows
 from tailrace.mapping.types import TEXT, is_lob, plain, retyped
 from tailrace.model.arrow import arrow_type
 from tailrace.model.changes import Changes, Op
@@ -44,10 +44,8 @@ class TableMap:
         self.source = source
         self.problems: list[Finding] = []
         self._rules, name = rules, source.name
-        self._all = {c.name: source_origin(rules, name, c) for c in source.columns}
-        self.kept = {
-            c.name: self._all[c.name] for c in source.columns if not rules.removes(name, c)
-        }
+        self.all = {c.name: source_origin(rules, name, c) for c in source.columns}
+        self.kept = {c.name: self.all[c.name] for c in source.columns if not rules.removes(name, c)}
         self.soft_deletes = bool(rules.soft_deletes(name))
         added = [self._added(rule) for rule in rules.on_table(name, [Transform.ADD_COLUMN])]
         self.origins = [*self.kept.values(), *added]
@@ -81,7 +79,7 @@ class TableMap:
                 origin.column.name,
                 origin.source and origin.source.name,
                 origin.expression and (origin.expression.sql, origin.expression.inputs),
-                [self._all[column.name].recipe for column in origin.inputs.values()],
+                [self.all[column.name].recipe for column in origin.inputs.values()],
                 origin.image_of and origin.image_of.column.name,
                 [str(step) for step in origin.recipe],
             )
@@ -128,7 +126,7 @@ class TableMap:
         visible: dict[str, pa.Array] = {}
 
         def seen(name: str) -> Typed:
-            origin = self._all[name]
+            origin = self.all[name]
             if name not in visible:
                 visible[name] = origin.finish(rows.column(name), 0, origin.visible_after)
             return visible[name], origin.visible_as or self.source.column(name)
@@ -248,7 +246,7 @@ class TableMap:
             removals = [Transform.REMOVE_COLUMN, Transform.INCLUDE_COLUMN]
             cause = labels(self._rules.on_table(source.name, removals)) or "SupportLobs"
             yield self._problem(f"{cause} would leave it no column", "exclude the table")
-        read = [self._all[c.name] for origin in self.origins for c in origin.inputs.values()]
+        read = [self.all[c.name] for origin in self.origins for c in origin.inputs.values()]
         problems = (problem for origin in self.origins + read for problem in origin.problems)
         yield from map(self._problem, dict.fromkeys(problems))
         taken: dict[str, Origin] = {}
@@ -260,11 +258,11 @@ class TableMap:
                 cause = labels(self._naming(other) + self._naming(origin))
                 yield self._problem(f"{cause} would give two columns the name {name}")
         for name, origin in self.kept.items():
-            for base in named_in(source.column(name).expression, source):
-                if self._all[base].is_masked and not origin.is_masked:
+            for base in derived_from(source.column(name), source):
+                if self.all[base].is_masked and not origin.is_masked:
                     yield self._problem(
                         f"{name} is generated from {base}, and would reveal what"
-                        f" {labels(self._all[base].rules)} masks",
+                        f" {labels(self.all[base].rules)} masks",
                         f"mask or remove {name} too",
                     )
 

@@ -12,14 +12,18 @@ import pyarrow as pa
 
 from tailrace.config.task import Task
 from tailrace.config.transformations import Transform
+from tailrace.mapping.altering import mapped_alteration, refuse_leaks
+from tailrace.mapping.convert import convert, round_trips
 from tailrace.mapping.effects import Effects
 from tailrace.mapping.masks import MaskingKey
 from tailrace.mapping.review import missing_column, review
 from tailrace.mapping.rules import Rules
 from tailrace.mapping.table import TableMap
 from tailrace.mapping.values import ValueMapper
+from tailrace.model.alteration import Alteration
+from tailrace.model.arrow import arrow_type
 from tailrace.model.changes import Changes, Op
-from tailrace.model.errors import BadValue, TableError, Unreplayable
+from tailrace.model.errors import BadValue, TableError
 from tailrace.model.progress import Claim, Fingerprint, Records, RecordUpdate, Segment, TableState
 from tailrace.model.schema import TableName, TableSchema
 from tailrace.model.status import Finding
@@ -34,6 +38,8 @@ _T = TypeVar("_T")
 class MappedTarget(Effects):
     """`ignores_case` is asked once the source is open."""
 
+    inner: Target
+
     def __init__(self, task: Task, inner: Target, ignores_case: Callable[[], bool]) -> None:
         self.inner = inner
         self._task, self._ignores_case = task, ignores_case
@@ -44,9 +50,7 @@ class MappedTarget(Effects):
 
     def _take_traits(self) -> None:
         # Values that the target can't hold are dealt with here, after the rules.
-        self.traits = replace(
-            self.inner.traits, holds_irregular_dates=True, holds_nul=True, stages_reloads=False
-        )
+        self.traits = replace(self.inner.traits, holds_irregular_dates=True, holds_nul=True)
         self._values = ValueMapper(self.inner.traits, self._task.tailrace)
 
     @cached_property
@@ -93,6 +97,25 @@ class MappedTarget(Effects):
 
     def keeps_key(self, table: TableSchema) -> bool:
         return self.map_of(table).keeps_key
+
+    def keeps_deleted_rows(self, table: TableSchema) -> bool:
+        return self.map_of(table).soft_deletes and self.traits.deletes_rows
+
+    def restores(self, table: TableSchema, column: str) -> bool:
+        origin = self.map_of(table).kept.get(column)
+        if not origin or origin.is_masked or not origin.is_distinct:
+            return False
+        return not origin.steps or round_trips(table.column(column), origin.column)
+
+    def restored(self, table: TableSchema, column: str, rows: pa.RecordBatch) -> pa.Array:
+        origin = self.map_of(table).kept[column]
+        values = rows.column(origin.column.name)
+        if not origin.steps or values.type == arrow_type(table.column(column)):
+            return values
+        return convert(values, origin.column, table.column(column))
+
+    def refuse_leaks(self, before: TableSchema, after: TableSchema, change: Alteration) -> None:
+        refuse_leaks(self.map_of(before), self.map_of(after), change)
 
     def segments(self, table: TableSchema, planned: tuple[Segment, ...]) -> tuple[Segment, ...]:
         """Automatic segments are bounded by values of the key, and are stored on the target."""
@@ -200,10 +223,26 @@ class MappedTarget(Effects):
             await self.inner.finish_catch_up(state)
 
     async def alter(self, steps: Sequence[Step], records: RecordUpdate) -> None:
-        raise Unreplayable(steps[0].table.name, "the target table can't be altered in place")
+        mapped = [self._step(step) for step in steps]
+        with self._blaming(*(step.table.name for step in steps)):
+            await self.inner.alter(mapped, records)
+
+    def _step(self, step: Step) -> Step:
+        old, new, change = self._sound_map(step.table.schema), None, step.alteration
+        if change.after:
+            refuse_leaks(old, self.map_of(change.after), change)
+            try:
+                new = self._sound_map(change.after)
+            except TableError as error:
+                error.table = step.table.name
+                raise
+        mapped = mapped_alteration(old, new, change, deletes_rows=self.traits.deletes_rows)
+        return Step(replace(step.table, schema=old.target), mapped)
 
     async def promote(self, tables: Sequence[TableState], records: RecordUpdate) -> None:
-        raise NotImplementedError
+        states = list(map(self._state, tables))
+        with self._blaming(*(table.name for table in tables)):
+            await self.inner.promote(states, records)
 
     async def apply(
         self,

@@ -6,8 +6,10 @@ from functools import cache
 from pydantic import TypeAdapter
 
 from tailrace.model.progress import Claim
+from tailrace.model.schema import TableName
 from tailrace.model.share import Share
 from tailrace.model.target import Target
+from tailrace.pipeline.context import Context
 
 
 @dataclass(frozen=True)
@@ -46,3 +48,13 @@ async def replace_holdings(
             registry[destination] = holdings
         if await target.swap_shares(text, _format().dump_json(registry).decode()):
             return True
+
+
+async def set_holding(context: Context, table: TableName, holding: Holding | None) -> None:
+    """Replace or remove the task's own holding, whatever the others are."""
+    target, task = context.target, context.task.name
+    while True:
+        found = (await read_registry(target)).get(target.destination(table), {})
+        wanted = {name: each for name, each in {**found, task: holding}.items() if each}
+        if await replace_holdings(target, target.destination(table), found, wanted):
+            return

@@ -12,13 +12,20 @@ from tailrace.model.schema import TableSchema
 from tailrace.model.share import MOST_SHARES, Share
 from tailrace.model.status import Finding
 from tailrace.model.target import Existing, Preparation
-from tailrace.pipeline.clearing import clear_share
+from tailrace.pipeline.clearing import clear_share, why_unclearable
 from tailrace.pipeline.context import Context
 from tailrace.pipeline.preparation import foreign_data
-from tailrace.pipeline.registry import Holding, Holdings, read_registry, replace_holdings
+from tailrace.pipeline.registry import (
+    Holding,
+    Holdings,
+    read_registry,
+    replace_holdings,
+    set_holding,
+)
 from tailrace.pipeline.remapping import prepare_for_rules
 
 _SETTLE_SECONDS = 60
+_OWNED = (Claim.TABLE, Claim.ROWS)
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,10 @@ class Intent:
     holdings: Holdings  # As they were found.
     others: Holdings
 
+    @property
+    def shares(self) -> list[Share]:
+        return [holding.share for holding in self.others.values()]
+
 
 async def form_intent(context: Context, table: TableState, schema: TableSchema) -> Intent:
     """Writes nothing."""
@@ -44,13 +55,17 @@ async def form_intent(context: Context, table: TableState, schema: TableSchema) 
         holdings = (await read_registry(target)).get(destination, {})
     else:
         holdings = {}
-    others = {task: holding for task, holding in holdings.items() if task != name}
+    released = context.task.tailrace.release_shares
+    others = {task: h for task, h in holdings.items() if task != name and task not in released}
     if not others:
+        claims = {holding.claim for task, holding in holdings.items() if task != name}
+        if claims and Claim.SHARED not in claims:  # Every row is a released task's, or ours.
+            table = replace(table, claim=Claim.ROWS if Claim.ROWS in claims else Claim.TABLE)
         preparation, claim = prepare_for_rules(context, table, schema, existing)
     else:
         await _refuse_overlaps(context, schema, share, others)
         existing = await target.inspect(schema)
-        preparation, claim = _among_others(context, table, existing, others)
+        preparation, claim = _among_others(context, table, existing, holdings)
         _refuse_ambiguous_keys(context, schema, share, claim)
     if share:
         taken = {holding.share.slot for holding in others.values()}
@@ -75,22 +90,25 @@ async def _refuse_overlaps(
                 f"task {task} writes some of the same rows to"
                 f" {context.target.destination(schema.name)}",
                 hint="choose filters or partitions that don't overlap; if that task is gone for"
-                " good, release its share as docs/mappings.md describes",
+                f" good, set Tailrace.ReleaseShares to [{task}] (see docs/mappings.md)",
             )
 
 
 def _among_others(
-    context: Context, table: TableState, existing: Existing | None, others: Holdings
+    context: Context, table: TableState, existing: Existing | None, holdings: Holdings
 ) -> tuple[Preparation, Claim]:
     mode = context.task.settings.full_load_settings.target_table_prep_mode
     if existing is None and context.target.traits.deletes_rows:
         return Preparation.CREATE, Claim.TABLE
     if not context.task.migration_type.loads:
         return Preparation.KEEP, Claim.SHARED
-    claims = {holding.claim for holding in others.values()}
+    # A task that only streams finds the table full, and says nothing of whose the rows are.
+    claims = {holding.claim for holding in holdings.values() if holding.loads} or {Claim.SHARED}
     claim = next(each for each in (Claim.SHARED, Claim.ROWS, Claim.TABLE) if each in claims)
-    is_ours = table.claim in (Claim.TABLE, Claim.ROWS)
-    if is_ours or mode in (Mode.DROP_AND_CREATE, Mode.TRUNCATE_BEFORE_LOAD):
+    own = holdings.get(context.task.name)
+    # Unless the table has rows of no task's, a new share has none to remove.
+    clears = claim is Claim.SHARED and mode in (Mode.DROP_AND_CREATE, Mode.TRUNCATE_BEFORE_LOAD)
+    if clears or table.claim in _OWNED or (own and own.claim in _OWNED):
         return Preparation.EMPTY_SHARE, Claim.ROWS if claim is Claim.SHARED else claim
     if claim is Claim.SHARED and mode is None:
         raise foreign_data(context, table.name)
@@ -126,6 +144,9 @@ def share_warnings(
         message = f"{schema.name} is shared by columns outside its key"
         hint = f"fold its files by the key together with {', '.join(sorted(share.columns))}"
         findings.append(Finding(message, hint, fatal=False))
+    if share and others and (reason := why_unclearable(context, schema, share)):
+        message = f"this task's share of {schema.name} can't be reloaded or truncated: {reason}"
+        findings.append(Finding(message, "share it by columns that arrive unchanged", fatal=False))
     return findings
 
 
@@ -146,25 +167,34 @@ async def take_table(context: Context, table: TableState, schema: TableSchema) -
             holdings[task.name] = Holding(
                 intent.share, intent.claim, kind.loads, kind.streams, settled=bool(intent.others)
             )
-            # Until its rows are gone, the old share has to stay on record.
-            old = intent.holdings.get(task.name)
-            if intent.preparation is Preparation.EMPTY_SHARE and old and old.share != intent.share:
-                await clear_share(context, replace(table, schema=schema, share=old.share))
+        # Until its rows are gone, an old share has to stay on record.
+        for share in _outgoing(context, intent):
+            await clear_share(context, replace(table, schema=schema, share=share), intent.shares)
         if holdings == intent.holdings or await replace_holdings(
             context.target, destination, intent.holdings, holdings
         ):
             return intent
 
 
+def _outgoing(context: Context, intent: Intent) -> list[Share]:
+    """The task's own former share, and those of released tasks."""
+    if not (intent.others and intent.existing and context.task.migration_type.loads):
+        return []
+    return [
+        holding.share
+        for task, holding in intent.holdings.items()
+        if task not in intent.others and holding.claim in _OWNED
+        if task != context.task.name or holding.share != intent.share
+    ]
+
+
 async def prepare_table(context: Context, table: TableState, intent: Intent) -> None:
-    target, name = context.target, context.task.name
+    target = context.target
     if intent.preparation is Preparation.EMPTY_SHARE:
-        await clear_share(context, table)
+        await clear_share(context, table, intent.shares)
     else:
         await target.prepare(table, intent.preparation)
     if intent.share and not intent.others:
-        destination = target.destination(table.name)
-        holdings = (await read_registry(target))[destination]
-        await replace_holdings(
-            target, destination, holdings, {name: replace(holdings[name], settled=True)}
-        )
+        kind = context.task.migration_type
+        holding = Holding(intent.share, intent.claim, kind.loads, kind.streams)
+        await set_holding(context, table.name, holding)

@@ -1,6 +1,7 @@
 """Turns filters and lists of partitions into a table's share."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 from tailrace.config.filters import Filter, Operator
@@ -21,11 +22,18 @@ def share_of(
     """`filters` holds those of each rule that has some. None means the whole table."""
     choice = tuple(tuple(_filter_test(table, each) for each in rule) for rule in filters) or ((),)
     if load and load.type is ParallelLoadType.PARTITIONS_LIST:
-        chosen = _listed_leaves(table, load)
-        assert table.partitioning
-        names = tuple(name for name, _, _ in chosen)
-        return Share(choice, names, _in_partitions(table, table.partitioning, chosen))
+        listed = _listed_leaves(table, load.partitions + load.subpartitions)
+        return _in_leaves(table, Share(choice), listed)
     return Share(choice) if filters else None
+
+
+def within_partitions(
+    table: TableSchema, share: Share, partitions: Sequence[str]
+) -> tuple[Share | None, bool]:
+    """The part of a share that lies in some partitions, and whether that is all of their rows."""
+    leaves = _listed_leaves(table, partitions)
+    own = [leaf for leaf in leaves if not share.partitions or leaf[0] in share.partitions]
+    return _in_leaves(table, share, own) if own else None, own == leaves and share.filters == ((),)
 
 
 def _filter_test(table: TableSchema, rule: Filter) -> Test:
@@ -78,10 +86,16 @@ def _leaves(table: TableSchema) -> Iterator[Leaf]:
             yield partition.name.lower(), number, None
 
 
-def _listed_leaves(table: TableSchema, load: ParallelLoad) -> list[Leaf]:
+def _in_leaves(table: TableSchema, share: Share, leaves: list[Leaf]) -> Share:
+    assert table.partitioning
+    tests = _in_partitions(table, table.partitioning, leaves)
+    return replace(share, partitions=tuple(leaf[0] for leaf in leaves), in_partitions=tests)
+
+
+def _listed_leaves(table: TableSchema, names: Sequence[str]) -> list[Leaf]:
     partitions = table.partitioning.partitions if table.partitioning else ()
     known = [name for p in partitions for name in (p.name, *p.subpartitions)]
-    wanted = {name.strip().lower() for name in load.partitions + load.subpartitions}
+    wanted = {name.strip().lower() for name in names}
     if unknown := wanted - {name.lower() for name in known}:
         raise ConfigError(
             f"the parallel-load rule for {table.name} names the unknown partition {min(unknown)}",
