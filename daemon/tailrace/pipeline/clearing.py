@@ -94,7 +94,7 @@ async def _is_own(
 
     assert table.share
     ours = await verdicts(table.share)
-    maybe: NDArray[np.bool_] = ours.any(axis=0)
+    maybe = np.asarray(ours.any(axis=0))
     if (doubtful := maybe & ~ours.all(axis=0)).any():
         for share in others:
             if (doubtful & (await verdicts(share)).any(axis=0)).any():

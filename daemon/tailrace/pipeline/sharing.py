@@ -102,8 +102,7 @@ def _among_others(
         return Preparation.CREATE, Claim.TABLE
     if not context.task.migration_type.loads:
         return Preparation.KEEP, Claim.SHARED
-    # A task that only streams finds the table full, and says nothing of whose the rows are.
-    claims = {holding.claim for holding in holdings.values() if holding.loads} or {Claim.SHARED}
+    claims = {holding.claim for holding in holdings.values()}
     claim = next(each for each in (Claim.SHARED, Claim.ROWS, Claim.TABLE) if each in claims)
     own = holdings.get(context.task.name)
     # Unless the table has rows of no task's, a new share has none to remove.
