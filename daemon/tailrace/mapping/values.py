@@ -15,6 +15,7 @@ from tailrace.model.arrow import (
     stored_numbers,
 )
 from tailrace.model.errors import BadValue
+from tailrace.model.notes import without_notes
 from tailrace.model.schema import DATE_KINDS, TEXT_KINDS, Column, Kind, TableSchema
 from tailrace.model.target import Traits
 
@@ -33,7 +34,7 @@ class ValueMapper:
         """Returns the rows to write, and for each column that lost dates, which rows did."""
         columns = {column.name: column for column in table.columns}
         nulled = []
-        for index, name in enumerate(rows.schema.names):
+        for index, name in enumerate(without_notes(rows).schema.names):
             column = columns[name]
             if column.kind in DATE_KINDS and not self._traits.holds_irregular_dates:
                 if mapped := self._dates(column, rows.column(index), name in table.key):

@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tailrace.model.arrow import take
+from tailrace.model.notes import with_same_notes
 from tailrace.model.position import Position
 from tailrace.model.schema import TableName
 
@@ -39,6 +40,7 @@ class Changes:
 
     With `cascade` set, they are instead the deletes and key updates of that foreign key's parent,
     and `rows` holds the referenced values under the names of `table`'s own columns.
+    Otherwise `rows` may end in hidden columns: see model.notes.
     """
 
     table: TableName
@@ -97,7 +99,7 @@ def merge(batches: Iterable[Changes]) -> list[Changes]:
 def _concatenate(batches: Sequence[Changes]) -> Changes:
     if len(batches) == 1:
         return batches[0]
-    rows = pa.concat_batches([batch.rows for batch in batches])
+    rows = pa.concat_batches(with_same_notes([batch.rows for batch in batches]))
     # NumPy copies plain integers much faster than records.
     stamps = np.concatenate([batch.stamps.view(np.int64) for batch in batches]).view(STAMP)
     return replace(batches[0], rows=rows, stamps=stamps)
