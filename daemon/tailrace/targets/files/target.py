@@ -61,7 +61,7 @@ class FilesTarget:
         self._streams = task.migration_type.streams
         self._started = time.time_ns() // 1000
         self._layout = Layout(task, endpoint)
-        self._store = _store_for(endpoint, self._layout)
+        self._store = store_for(endpoint, self._layout)
         self._journal = Journal(self._store, self._layout)
         kilobytes = task.settings.target_metadata.load_max_file_size or endpoint.max_file_size
         self._max_file_bytes = kilobytes * 1024
@@ -290,7 +290,7 @@ class FilesTarget:
         folder.key_files = []
 
 
-def _store_for(endpoint: FilesEndpoint, layout: Layout) -> Store:
+def store_for(endpoint: FilesEndpoint, layout: Layout) -> Store:
     if endpoint.directory:
         return FolderStore(endpoint.directory, layout.own)
     # Imported late, since the AWS libraries are slow to load.
