@@ -27,6 +27,8 @@ def rows(id, size):
 def prepare(source, id, size=10, more=""):
     """Its client leaves, so any other can decide it."""
     with source.connect() as connection, connection.cursor() as cursor:
+        # Otherwise a row that is rolled back leaves a lock on its gap.
+        cursor.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
         script = f"XA START 'x{id}'; {rows(id, size)}; {more} XA END 'x{id}'; XA PREPARE 'x{id}'"
         for statement in script.split(";"):
             cursor.execute(statement)

@@ -19,6 +19,7 @@ PACKAGES = {
     f"mysql-{MYSQL_VERSION}": f"mysql-server {MYSQL_VERSION}.*",
     "postgresql-17": "postgresql 17.*",
     "minio-2025": "minio-server 2025.*",
+    "awscli-2": "awscli 2.*",
 }
 
 

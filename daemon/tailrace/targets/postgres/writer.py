@@ -13,18 +13,16 @@ from tailrace.config.endpoints import PostgresEndpoint
 from tailrace.model.errors import TableError
 from tailrace.model.progress import Claim, TableState
 from tailrace.model.schema import Cascade, Column, TableName, TableSchema
-from tailrace.targets.postgres.equality import comparable, uncertain
+from tailrace.targets.postgres.equality import comparable, delete_copies, uncertain
 from tailrace.targets.postgres.layout import Layout, Match
 from tailrace.targets.postgres.session import Session, explained, quote
 from tailrace.targets.relational.apply import THREAD_ROWS
+from tailrace.targets.relational.batches import Batches, in_steps
 from tailrace.targets.relational.collapse import NetEffect
 from tailrace.wire import pg_copy
 
-_COPY_BYTES = 1 << 20
 # Up to this many rows, a stage is emptied by DELETE, and joined through the table's index.
 _FEW_ROWS = 2000
-
-Batches = AsyncIterator[pa.RecordBatch]
 
 
 class PostgresWriter:
@@ -63,9 +61,9 @@ class PostgresWriter:
         if len(effect.deletes):
             await self._delete(table, effect.deletes)
         if len(effect.upserts):
-            await self._upsert(table, _in_steps(effect.upserts))
+            await self._upsert(table, in_steps(effect.upserts))
         if len(effect.inserts):
-            await self._insert(table, _in_steps(effect.inserts))
+            await self._insert(table, in_steps(effect.inserts))
 
     async def _insert(self, table: TableState, batches: Batches) -> None:
         layout = self._layouts[table.name]
@@ -83,31 +81,12 @@ class PostgresWriter:
     async def _delete(self, table: TableState, rows: pa.RecordBatch) -> None:
         layout = self._layouts[table.name]
         matches = [layout.matches[name] for name in table.schema.key or layout.matches]
-        stage, values, size = await self._stage_rows(table.name, matches, _in_steps(rows))
+        stage, values, size = await self._stage_rows(table.name, matches, in_steps(rows))
         if table.schema.key:
             sql = f"DELETE FROM {layout.sql_name} t USING {stage} s WHERE {_equal(values)}"
             await self._session.execute(_planned(sql, layout, size))
-            return
-        # As text, rows compare exactly, NULLs included, and can be hashed. Plain equality on a
-        # whole number first spares most rows that conversion.
-        numbers = [
-            quote(m.name)
-            for m in matches
-            if m.type.endswith(("int", "integer")) and not m.source.nullable
-        ]
-        narrowing = "".join(
-            f" AND t.{n} IN (SELECT {values[n]} FROM {stage} s)" for n in numbers[:2]
-        )
-        await self._session.execute(
-            f"""DELETE FROM {layout.sql_name} d USING (
-                SELECT t.tableoid AS part, t.ctid AS place, g.copies,
-                    row_number() OVER (PARTITION BY g.image) AS copy
-                FROM {layout.sql_name} t JOIN (
-                    SELECT ROW({", ".join(values.values())})::text AS image, count(*) AS copies
-                    FROM {stage} s GROUP BY 1
-                ) g ON ROW({", ".join(f"t.{name}" for name in values)})::text = g.image{narrowing}
-            ) f WHERE d.tableoid = f.part AND d.ctid = f.place AND f.copy <= f.copies"""
-        )
+        else:
+            await delete_copies(self._session, layout, stage, values)
 
     async def _upsert(self, table: TableState, batches: Batches) -> None:
         layout = self._layouts[table.name]
@@ -200,7 +179,7 @@ class PostgresWriter:
         matches *= keys.num_columns // len(matches)
         named = dict(zip(keys.schema.names, matches, strict=True))
         columns = [replace(match.source, name=name) for name, match in named.items()]
-        stage, _ = await self._stage(columns, _in_steps(keys))
+        stage, _ = await self._stage(columns, in_steps(keys))
         selected = [
             f"{m.converted(f'c{i}')} AS {name}" for i, (name, m) in enumerate(named.items())
         ]
@@ -260,12 +239,6 @@ def _planned(sql: str, layout: Layout, rows: int) -> str:
         return sql
     switches = "SET LOCAL enable_hashjoin = {0}; SET LOCAL enable_mergejoin = {0}"
     return f"{switches.format('off')}; {sql}; {switches.format('on')}"
-
-
-async def _in_steps(rows: pa.RecordBatch) -> Batches:
-    step = max(1, len(rows) * _COPY_BYTES // max(1, rows.get_total_buffer_size()))
-    for start in range(0, len(rows), step):
-        yield rows[start : start + step]
 
 
 async def _encoded(
