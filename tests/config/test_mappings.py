@@ -1,6 +1,9 @@
+import json
+
 import pytest
 
 from tailrace.config.filters import Filter
+from tailrace.config.load import Flags, load_task, locate_task
 from tailrace.mapping.selection import Selection
 from tests.config.tasks import load, refusal
 from tests.mapping.rules import add, define_key, retype
@@ -94,7 +97,6 @@ def test_order_and_segments_follow_the_servers_case():
     [
         ({"rule-type": "post-processing"}, "rules[1]: post-processing rules are not supported"),
         ({"rule-type": "selektion"}, "rule-type should be"),
-        (filtered(("eq", {"value": 1})), "filters are not supported"),
         (filtered(("eq", {"value": 1}), action="exclude"), "an exclude rule takes no filters"),
         (filtered(), "filters[0].filter-conditions"),
         (filtered(("like", {"value": 1})), "filter-operator: should be 'eq'"),
@@ -167,3 +169,20 @@ def test_ids_rank_as_numbers_and_idle_rules_warn():
     task = load(TableMappings={"rules": [select("a", "%"), *rules, {"rule-type": "validation"}]})
     assert [r.label for r in task.mappings.transformations] == ["rule 9", "rule 10", "rules[1]"]
     assert any("validation rules have no effect" in warning for warning in task.warnings)
+
+
+def test_tasks_made_of_flags_are_named_for_their_share():
+    def located(*rules):
+        flags = Flags(
+            source="mysql://u@localhost/shop",
+            target="file:///lake",
+            table_mappings=json.dumps({"rules": rules}),
+        )
+        assert load_task(None, flags).name == locate_task(None, flags).name
+        return locate_task(None, flags).name
+
+    everything = select("shop", "%")
+    assert located(everything) == located(everything, select("crm", "%"))
+    shares = [filtered(("eq", {"value": n})) for n in (1, 2)]
+    shares += [split(type="partitions-list", partitions=[name]) for name in "ab"]
+    assert len({located(everything), *(located(everything, share) for share in shares)}) == 5

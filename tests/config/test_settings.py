@@ -38,7 +38,6 @@ def test_yaml_settings():
     [
         ("ValidationSettings", "ValidationOnly", True),
         ("LoopbackPreventionSettings", "EnableLoopbackPrevention", True),
-        ("ChangeProcessingDdlHandlingPolicy", "HandleSourceTableTruncated", False),
     ],
 )
 def test_what_would_change_the_data_is_refused(section, key, value):

@@ -37,6 +37,21 @@ def define_key(schema, table, *columns):
     return rule("define-primary-key", table, on="table", schema=schema, primary_key_def=definition)
 
 
+def where(column, *conditions):
+    """A filter. Each condition is an operator and its values."""
+
+    def spelt(operator, *values):
+        keys = ("value",) if len(values) == 1 else ("start-value", "end-value")
+        return {"filter-operator": operator} | dict(zip(keys, values, strict=False))
+
+    listed = [spelt(*condition) for condition in conditions]
+    return {"filter-type": "source", "column-name": column, "filter-conditions": listed}
+
+
+def filtered(source, table, *filters):
+    return table_mappings(source.name, table)["rules"][0] | {"rule-id": None, "filters": filters}
+
+
 def mapped(source, *rules):
     """The selection is rule 1, so these are numbered from 2."""
     return table_mappings(source.name, rules=rules)
@@ -55,6 +70,10 @@ def read(target, table, key=("id",), schema=None):
             names = [column[0] for column in cursor.description]
             rows = [dict(zip(names, map(_plain, row), strict=True)) for row in cursor.fetchall()]
     return sorted(rows, key=lambda row: [str(row[name]) for name in key or row])
+
+
+def ids(target, table):
+    return sorted(row["id"] for row in read(target, table))
 
 
 def _plain(value):

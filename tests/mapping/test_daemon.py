@@ -5,13 +5,12 @@ import re
 from datetime import date, datetime
 from decimal import Decimal
 from hashlib import sha256
-from importlib.util import find_spec
 
 from tests.mapping.rules import add, define_key, mapped, read, retype, rule
 from tests.support.kinds import on_targets
 from tests.support.task import table_mappings, table_settings
 
-DATABASES = ["postgres"] + ["mysql"] * bool(find_spec("tailrace.targets.mysql"))
+DATABASES = ["postgres", "mysql"]
 
 # Each table gets a row for the ids 1, 2 and 3 before the load, and for 4 after it.
 TABLES = {
@@ -76,7 +75,7 @@ def every_rule(schema):
         rule("data-masking-digits-randomize", "masked", "p%"),
         add("masked", "copy", "$card"),
         define_key(schema, "keyed", "ID"),
-        add("keyed", "op", "$AR_H_OPERATION"),
+        add("keyed", "how", "$AR_H_OPERATION"),
         rule("remove-column", "unkeyed", "id"),
         add("added", "total", "$price * 3 * $N", "numeric(6,2)"),
         add("added", "spelt", "replaceChars($word, 'ae', '-') || hash_sha256($id)"),
@@ -137,7 +136,7 @@ def test_every_rule(source, target, make_task):
     assert len(str(pin)) == 12 and pin != 987654321987
     mail = sha256(b"hush").hexdigest().upper()
     assert masked == each(card="####-x", mail=mail, phone=phone, pin=pin, copy="####-x")
-    assert [(row["id"], row["n"], row["op"]) for row in rows("keyed")] == [
+    assert [(row["id"], row["n"], row["how"]) for row in rows("keyed")] == [
         (1, 1, "INSERT"),
         (2, 2, "UPDATE"),
         (4, 1, "INSERT"),
@@ -270,6 +269,10 @@ def test_check_reports_every_problem_at_once(source, make_task):
     task = make_task(TableMappings=mapped(source, *numbered))
     findings = json.loads(task.command("check", "--json", expect=2).stdout)["findings"]
     for number, (_, fatal, says) in enumerate(cases, 2):
-        about = [f for f in findings if f"rule {number} " in f["message"] and says in f["message"]]
+        about = [
+            f
+            for f in findings
+            if re.search(rf"rule {number}\b", f["message"]) and says in f["message"]
+        ]
         assert [finding["fatal"] for finding in about] == [fatal], (says, findings)
     assert not any("rule 17" in finding["message"] for finding in findings)

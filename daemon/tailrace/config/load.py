@@ -79,22 +79,26 @@ def check_documents(task: str | None, flags: Flags) -> Task | Findings:
 def _load(reader: "_Reader", origin: Origin, folder: Path | None) -> Task:
     migration_type = reader.text("migration_type", _migration_type, MigrationType.FULL_LOAD_AND_CDC)
     source, target = reader.endpoint("source"), reader.endpoint("target")
+    mappings = reader.mappings(source)
     parts = {
         "migration_type": migration_type,
         "source": source,
         "target": target,
-        "mappings": reader.mappings(source),
+        "mappings": mappings,
         "settings": reader.document("replication_task_settings", Settings) or Settings(),
         "tailrace": reader.document("tailrace", TailraceSettings) or TailraceSettings(),
         **reader.cdc_bounds(migration_type),
     }
-    location = TaskLocation(origin.name, folder) if folder else reader.location(source, target)
+    location = (
+        TaskLocation(origin.name, folder) if folder else reader.location(mappings, source, target)
+    )
     reader.findings.raise_problems()
     return Task(
         name=location.name,
         state_directory=location.state_directory,
         warnings=tuple(reader.findings.warnings),
         no_effect=reader.findings.no_effect,
+        documents=reader.documents,
         dms_run=reader.gathered.dms_run,
         origin=_without_passwords(origin, location.name, reader.gathered.secret_parameters),
         **parts,
@@ -108,8 +112,10 @@ def locate_task(task: str | None, flags: Flags | None = None) -> TaskLocation:
         return TaskLocation(origin.name, folder)
     reader = _Reader(origin)
     reader.findings.problems.clear()
-    roles = () if origin.file or "name" in reader.given else ROLES
-    return reader.location(*(reader.endpoint(role, identity_only=True) for role in roles))
+    if origin.file or "name" in reader.given:
+        return reader.location(None)
+    endpoints = [reader.endpoint(role, identity_only=True) for role in ROLES]
+    return reader.location(reader.document("table_mappings", Mappings), *endpoints)
 
 
 def locate_failed_task(task: str | None, flags: Flags) -> tuple[Path, Origin] | None:
@@ -157,6 +163,7 @@ class _Reader:
         self.findings = Findings()
         self.gathered = gather(origin, self.findings)
         self.given = self.gathered.values
+        self.documents: dict[str, Any] = {}
 
     def _take(self, flag: str) -> Given | None:
         self.findings.part = KEYS[flag]
@@ -187,17 +194,18 @@ class _Reader:
                 # The AWS CLI marks a path with file://.
                 path = to_path(expand(value).removeprefix("file://"), given.directory)
                 with self.findings.at(f"{where} ({shown(path)})"):
-                    return self._validate(model, read_file(path), str(path))
+                    return self._validate(flag, model, read_file(path), str(path))
                 return None
-            return self._validate(model, value, where)
+            return self._validate(flag, model, value, where)
         return None
 
-    def _validate(self, model: type[_D], value: Any, where: str) -> _D | None:
+    def _validate(self, flag: str, model: type[_D], value: Any, where: str) -> _D | None:
         # `aws dms describe-replication-tasks --query` saves the document as one JSON string.
         if isinstance(value, str) and value.lstrip().startswith("{"):
             value = parse(value, is_json=True)
         if issubclass(model, Mappings) and (isinstance(value, list) or lookup(value, "rule-type")):
             raise ValueError('rules stand in a list named rules; write {"rules": [...]} round them')
+        self.documents[flag] = value
         return self.findings.validate(model, value, where)
 
     def endpoint(self, role: str, *, identity_only: bool = False) -> TargetEndpoint | None:
@@ -249,7 +257,9 @@ class _Reader:
             "cdc_stop": self.text("cdc_stop_position", parse_stop),
         }
 
-    def location(self, *endpoints: TargetEndpoint | None) -> TaskLocation:
+    def location(
+        self, mappings: Mappings | None, *endpoints: TargetEndpoint | None
+    ) -> TaskLocation:
         """Comes last: raises every problem found so far."""
         name = self.text("name", _checked_name)
         folder = self.text("state_dir", lambda t: to_path(t, self.given["state_dir"].directory))
@@ -257,7 +267,8 @@ class _Reader:
         if name is None and self.file:
             name = slug(self.file.stem)
         elif name is None:
-            name = _name_from([endpoint.identity for endpoint in endpoints if endpoint])
+            identities = [endpoint.identity for endpoint in endpoints if endpoint]
+            name = _name_from(identities, mappings.shares if mappings else [])
         return TaskLocation(name, folder or default_folder(name))
 
     def _problem(self, message: str, given: Given | None = None) -> None:
@@ -279,7 +290,7 @@ def _checked_name(text: str) -> str:
     return text
 
 
-def _name_from(identities: list[str]) -> str:
+def _name_from(identities: list[str], shares: list[str]) -> str:
     words = (slug(identity.rstrip("/").rpartition("/")[2])[:20] for identity in identities)
-    digest = hashlib.sha256(" ".join(identities).encode()).hexdigest()
+    digest = hashlib.sha256(" ".join(identities + shares).encode()).hexdigest()
     return f"{'-to-'.join(words)}-{digest[:8]}"

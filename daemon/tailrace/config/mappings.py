@@ -199,6 +199,13 @@ class Mappings(MappingDocument):
             if isinstance(rule, TableSettingsRule) and rule.parallel_load
         ]
 
+    @property
+    def shares(self) -> list[str]:
+        """Tells these filters and lists of partitions from any others."""
+        parts: list[MappingDocument] = [f for rule in self.selection_rules for f in rule.filters]
+        parts += [load for _, load in self.parallel_loads if load.partitions + load.subpartitions]
+        return sorted(part.model_dump_json() for part in parts)
+
     @model_validator(mode="after")
     def _check_rules_together(self) -> Self:
         for place, rule in enumerate(self.rules):

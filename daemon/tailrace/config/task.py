@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -58,5 +59,6 @@ class Task(BaseModel):
     state_directory: Path  # this task's own folder
     warnings: tuple[str, ...] = ()
     no_effect: dict[str, list[str]] = {}  # Keys that were given, by where they stand.
+    documents: dict[str, Any] = Field(default={}, repr=False)  # As written, by flag.
     dms_run: DmsRun | None = None
     origin: Origin = Field(default_factory=Origin, repr=False)

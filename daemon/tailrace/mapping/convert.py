@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Context, Decimal, Inexact, InvalidOperation
 
 import numpy as np
@@ -133,12 +134,13 @@ def _to_decimal(values: pa.Array, old: Column, wanted: pa.DataType) -> pa.Array:
         if not pc.match_substring_regex(values, r"^-?\d{1,20}(\.\d{1,18})?$").false_count:
             values = values.cast(pa.decimal128(38, 18))
     # Arrow doesn't notice every overflow, so it gets only what fits in 76 digits on the way.
-    if values.type == TEXT or values.type.precision + wanted.scale - values.type.scale > 76:
-        step = Decimal(1).scaleb(-wanted.scale)
-        exact = [None if n is None else _EXACT.quantize(n, step) for n in _decimals(values)]
-        return pa.array(exact, wanted)
-    wide = values.cast(pa.decimal256(values.type.precision, values.type.scale))
-    return wide.cast(pa.decimal256(wanted.precision, wanted.scale)).cast(wanted)
+    if values.type != TEXT and values.type.precision + wanted.scale - values.type.scale <= 76:
+        wide = values.cast(pa.decimal256(values.type.precision, values.type.scale))
+        with suppress(pa.ArrowInvalid):  # It also refuses a few numbers that fit.
+            return wide.cast(pa.decimal256(wanted.precision, wanted.scale)).cast(wanted)
+    step = Decimal(1).scaleb(-wanted.scale)
+    exact = [None if n is None else _EXACT.quantize(n, step) for n in _decimals(values)]
+    return pa.array(exact, wanted)
 
 
 def _decimals(values: pa.Array) -> list[Decimal | None]:

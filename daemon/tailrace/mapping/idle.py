@@ -2,12 +2,32 @@
 
 from collections.abc import Sequence
 
-from tailrace.config.mappings import Mappings, RuleAction, SelectionRule, TableSettingsRule
+from tailrace.config.mappings import (
+    Mappings,
+    RuleAction,
+    SelectionRule,
+    TableSettingsRule,
+    TableType,
+)
 from tailrace.mapping.selection import Selection
 from tailrace.model.schema import TableName
 from tailrace.model.status import Finding
 
 _HINT = "check its object-locator, which has source names, and the source user's grants"
+
+
+def idle_views(mappings: Mappings) -> list[Finding]:
+    """For a task that streams."""
+    return [
+        Finding(
+            f"{rule.label} selects views, which have no changes and are left out",
+            "copy them with a full-load task",
+            fatal=False,
+        )
+        for rule in mappings.selection_rules
+        if rule.rule_action is not RuleAction.EXCLUDE
+        and rule.object_locator.table_type in (TableType.VIEW, TableType.ALL)
+    ]
 
 
 def idle_rules(

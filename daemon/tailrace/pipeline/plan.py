@@ -4,7 +4,7 @@ from tailrace.config.endpoints import PostgresEndpoint
 from tailrace.config.files_endpoint import FilesEndpoint
 from tailrace.config.mappings import RuleAction
 from tailrace.config.task import Task
-from tailrace.mapping.idle import idle_rules
+from tailrace.mapping.idle import idle_rules, idle_views
 from tailrace.model.schema import Column, TableName, TableSchema
 from tailrace.model.source import Source
 from tailrace.model.status import Finding
@@ -23,7 +23,8 @@ async def idle_selections(task: Task, source: Source, selected: list[TableName])
             included = await unrestricted.selected_tables()
         finally:
             unrestricted.close()
-    return idle_rules(task.mappings, source._ignores_case, included, selected)
+    views = idle_views(task.mappings) if task.migration_type.streams else []
+    return views + idle_rules(task.mappings, source._ignores_case, included, selected)
 
 
 def column_types(task: Task, table: TableSchema) -> str:

@@ -8,8 +8,10 @@ from tailrace.connect.mysql import quote
 from tailrace.model.errors import ConfigError
 from tailrace.model.schema import DATE_KINDS, Column, Kind, TableSchema
 
-_NUMERIC = {Kind.INTEGER, Kind.DECIMAL, Kind.YEAR, Kind.BIT, Kind.FLOAT, Kind.DOUBLE}
+_NUMERIC = {Kind.INTEGER, Kind.DECIMAL, Kind.BIT, Kind.FLOAT, Kind.DOUBLE}
 _NUMBER = re.compile(r"[+-]?\d{1,65}(\.\d{1,30})?", re.ASCII)
+# The server takes 24 for 2024 when it compares a YEAR, though not always.
+_YEAR = re.compile(r"0|\d{4}", re.ASCII)
 _TIME = re.compile(r"-?\d{1,3}:[0-5]\d:[0-5]\d(\.\d{1,6})?", re.ASCII)
 _DATE = re.compile(
     r"(\d{4})-(\d\d?)-(\d\d?)(?:[ T](\d\d?):(\d\d)(?::(\d\d)(?:\.(\d{1,6}))?)?)?", re.ASCII
@@ -31,6 +33,8 @@ def literal(column: Column, text: str, rule: str) -> str:
     spelt: object
     if column.kind in _NUMERIC:
         example, spelt = "1000", _NUMBER.fullmatch(text.strip()) and text.strip()
+    elif column.kind is Kind.YEAR:
+        example, spelt = "2024", _YEAR.fullmatch(text.strip()) and text.strip()
     elif column.kind in DATE_KINDS:
         example, spelt = "2024-05-01 08:00:00", (time := moment(text)) and f"'{time}'"
     elif column.kind is Kind.TIME:

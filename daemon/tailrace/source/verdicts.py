@@ -132,7 +132,7 @@ def _at_least(column: Column, values: pa.Array, literal: str, *, strictly: bool)
         return math.floor(bound) + 1 if strictly else math.ceil(bound)
 
     if column.kind is Kind.INTEGER:
-        numbers = stored_numbers(values).view(values.type.to_pandas_dtype())
+        numbers = stored_numbers(values).view(str(values.type))
         return np.asarray(numbers >= least(Fraction(literal)))
     if column.kind is Kind.DECIMAL:
         units = least(Fraction(literal) * 10**column.scale)
