@@ -90,9 +90,14 @@ def _name(table: TableStatus) -> str:
 def _notes(tables: list[TableStatus]) -> list[Text]:
     errors = [plain(f"{_name(t)}: {t.error}", "red") for t in tables if t.error]
     return errors + [
-        plain(f"{_name(t)}: {words.counted(t.zero_dates, 'zero date')} written as NULL", "yellow")
+        plain(f"{_name(t)}: {words.counted(count, noun)} {fate}", "yellow")
         for t in tables
-        if t.zero_dates
+        for count, noun, fate in (
+            (t.validation_failed, "row", "found to differ"),
+            (t.rejected, "row", "rejected, and kept in awsdms_apply_exceptions"),
+            (t.zero_dates, "zero date", "written as NULL"),
+        )
+        if count
     ]
 
 

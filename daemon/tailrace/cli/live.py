@@ -43,10 +43,10 @@ class LiveReporter:
         self._console = Console(stderr=True)
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
 
-    def configure_logs(self, level: str) -> None:
+    def configure_logs(self) -> None:
         from tailrace.observe import logs
 
-        logs.configure(json_lines=False, level=level, write=self._log)
+        logs.configure(json_lines=False, write=self._log)
 
     def show(self, progress: Progress) -> None:
         with suppress(OSError):

@@ -23,8 +23,8 @@ class LogReporter:
         self._logged_at = time.monotonic()
         self._logged_work: tuple[int, int] | None = None
 
-    def configure_logs(self, level: str) -> None:
-        logs.configure(json_lines=True, level=level, write=_write)
+    def configure_logs(self) -> None:
+        logs.configure(json_lines=True, write=_write)
 
     def show(self, progress: Progress) -> None:
         work = (progress.rows, progress.changes)

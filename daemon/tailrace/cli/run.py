@@ -10,6 +10,7 @@ import structlog
 import uvloop
 
 from tailrace.cli import process, takeover
+from tailrace.cli.monitoring import Monitors
 from tailrace.cli.reporting import LogReporter
 from tailrace.cli.secrets import hide_secrets
 from tailrace.config.load import Flags, load_task, locate_failed_task
@@ -36,19 +37,19 @@ def run_task(
 ) -> int:
     process.reuse_memory()
     reporter = _reporter()
-    reporter.configure_logs("info")
+    reporter.configure_logs()
+    # The loop is never closed, since that would wait for worker threads.
+    loop, monitors = uvloop.new_event_loop(), None
     try:
         task = _task(given, flags, start_type, until_caught_up)
         hide_secrets(task, flags)
-        if task.settings.logging.debug:
-            reporter.configure_logs("debug")
+        monitors = Monitors(task)
         for warning in (*task.warnings, *takeover.cautions(task.dms_run)):
             log.warning(warning)
         service = Service(task, start_type, until_caught_up)
+        monitors.attach(service)
         process.imports_done()
         log.info("starting", task=task.name, state_folder=task.state_directory)
-        # The loop is never closed, since that would wait for worker threads.
-        loop = uvloop.new_event_loop()
         process.on_stop_signal(lambda: loop.call_soon_threadsafe(service.stop))
         loop.run_until_complete(_serve(service, reporter))
     except TailraceError as error:
@@ -59,6 +60,9 @@ def run_task(
         systemd.status(f"failed: unexpected {error!r}")
         log.exception("unexpected error")
         return 1
+    finally:
+        if monitors:
+            loop.run_until_complete(monitors.close())
     return 0
 
 

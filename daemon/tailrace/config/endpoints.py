@@ -20,6 +20,11 @@ class SslMode(Choice):
     VERIFY_FULL = "verify-full"
 
 
+class AuthenticationMethod(Choice):
+    PASSWORD = "password"
+    IAM = "iam"
+
+
 class TargetDbType(Choice):
     MULTIPLE_DATABASES = "multiple-databases"
     SPECIFIC_DATABASE = "specific-database"
@@ -29,10 +34,7 @@ class DatabaseEndpoint(Document):
     """With a Secrets Manager id, host and login may be blank until `connect.secrets.resolve`."""
 
     scheme: ClassVar[str]
-    ignored = ENDPOINT_METADATA + "ServiceAccessRoleArn "
-    unsupported: ClassVar = {
-        "AuthenticationMethod": Unsupported("log in with a password", ("password",), refuse=True)
-    }
+    ignored = ENDPOINT_METADATA
 
     host: str = Field(default="", validation_alias="ServerName")
     port: int
@@ -41,6 +43,8 @@ class DatabaseEndpoint(Document):
     database: str | None = Field(default=None, validation_alias="DatabaseName")
     secrets_manager_secret_id: str | None = None
     secrets_manager_access_role_arn: str | None = None
+    authentication_method: AuthenticationMethod = AuthenticationMethod.PASSWORD
+    service_access_role_arn: str | None = None  # Signs IAM tokens.
     ssl_mode: SslMode | None = None
     ssl_ca_file: Path | None = None
     connection_timeout: float = Field(default=10, gt=0)
@@ -52,7 +56,8 @@ class DatabaseEndpoint(Document):
     @model_validator(mode="after")
     def _check_login(self) -> Self:
         secret = self.secrets_manager_secret_id
-        verifies = self.ssl_mode in (SslMode.VERIFY_CA, SslMode.VERIFY_FULL)
+        verifies = self.effective_ssl_mode in (SslMode.VERIFY_CA, SslMode.VERIFY_FULL)
+        uses_token = self.authentication_method is AuthenticationMethod.IAM
         refuse(
             (not self.host and not secret, "no host; put one in the URL or set ServerName"),
             (not self.username and not secret, "no user; put one in the URL or set Username"),
@@ -62,6 +67,14 @@ class DatabaseEndpoint(Document):
             ),
             (not 0 < self.port < 65536, "Port should be from 1 to 65535"),
             (secret and self.password, "give a password or SecretsManagerSecretId, not both"),
+            (
+                uses_token and (secret or self.password),
+                "AuthenticationMethod iam takes no password or secret; remove it",
+            ),
+            (
+                uses_token and self.ssl_mode is SslMode.NONE,
+                "AuthenticationMethod iam needs TLS; remove SslMode, and set SslCaFile",
+            ),
             (
                 self.secrets_manager_access_role_arn and not secret,
                 "SecretsManagerAccessRoleArn needs SecretsManagerSecretId",
@@ -79,7 +92,12 @@ class DatabaseEndpoint(Document):
 
     @property
     def effective_ssl_mode(self) -> SslMode:
-        return self.ssl_mode or (SslMode.NONE if _is_loopback(self.host) else SslMode.REQUIRE)
+        if self.ssl_mode:
+            return self.ssl_mode
+        # Whoever answers is handed the token itself.
+        if self.authentication_method is AuthenticationMethod.IAM:
+            return SslMode.VERIFY_FULL
+        return SslMode.NONE if _is_loopback(self.host) else SslMode.REQUIRE
 
     @property
     def identity(self) -> str:
@@ -96,7 +114,7 @@ class MySqlEndpoint(DatabaseEndpoint):
         + """EventsPollInterval CleanSourceMetadataOnMismatch ParallelLoadThreads
         skipTableSuspensionForPartitionDdl IgnoreOpenXaTransactionsCheck"""
     )
-    unsupported: ClassVar = DatabaseEndpoint.unsupported | {
+    unsupported: ClassVar = {
         "ServerTimezone": Unsupported(
             "TIMESTAMP values are carried in UTC, and DATETIME values as they are", ("utc",)
         )
@@ -122,7 +140,7 @@ class PostgresEndpoint(DatabaseEndpoint):
         MapJsonbAsClob MapLongVarcharAs MapUnboundedNumericAsString DisableUnicodeSourceFilter
         loadUsingCSV"""
     )
-    unsupported: ClassVar = DatabaseEndpoint.unsupported | {
+    unsupported: ClassVar = {
         "DatabaseMode": Unsupported("use plain PostgreSQL", ("default",), refuse=True),
         "MapBooleanAsBoolean": Unsupported("TINYINT(1) stays a number"),
     }

@@ -6,13 +6,17 @@ from contextlib import contextmanager
 from typing import Any
 
 import asyncmy
+import structlog
 from asyncmy import cursors, errors
 
-from tailrace.config.endpoints import MySqlEndpoint
+from tailrace.config.endpoints import AuthenticationMethod, MySqlEndpoint
 from tailrace.connect import tls
+from tailrace.connect.login import password_for
 from tailrace.connect.mysql_socket import PacketStream, transport_of
 from tailrace.connect.pool import detect_dead_peer
 from tailrace.model.errors import ActionNeeded, TransientError
+
+log = structlog.get_logger()
 
 # The server is full, shutting down, read-only, or gave up on this connection or its locks.
 _TRANSIENT_CODES = frozenset(
@@ -56,22 +60,29 @@ class MySql:
     @classmethod
     async def connect(cls, endpoint: MySqlEndpoint, **options: Any) -> "MySql":
         context = tls.context(endpoint)
-        driver = asyncmy.Connection(
-            host=endpoint.host,
-            port=endpoint.port,
-            user=endpoint.username,
-            password=endpoint.password.get_secret_value().encode(),
-            ssl=context,
-            # Without TLS, the server's key is the only way to send it a SHA-2 password.
-            allow_public_key_retrieval=context is None,
-            charset="utf8mb4",
-            autocommit=True,
-            connect_timeout=endpoint.connection_timeout,
-            **options,
-        )
-        connection = cls(endpoint, driver)
+        async with password_for(endpoint) as password:
+            driver = asyncmy.Connection(
+                host=endpoint.host,
+                port=endpoint.port,
+                user=endpoint.username,
+                password=password.encode(),
+                ssl=context,
+                # Without TLS, the server's key is the only way to send it a SHA-2 password.
+                allow_public_key_retrieval=context is None,
+                enable_cleartext_plugin=endpoint.authentication_method is AuthenticationMethod.IAM,
+                charset="utf8mb4",
+                autocommit=True,
+                connect_timeout=endpoint.connection_timeout,
+                **options,
+            )
+            connection = cls(endpoint, driver)
+            try:
+                await connection._log_in()
+            except BaseException:
+                connection.abort()
+                raise
+        log.debug("logged in", server=endpoint.identity, ssl_mode=endpoint.effective_ssl_mode)
         try:
-            await connection._log_in()
             for script in filter(None, (endpoint.initstmt, endpoint.after_connect_script)):
                 await connection.query(script)
             await connection.query(_SESSION)
@@ -95,7 +106,7 @@ class MySql:
                     hint="turn TLS on there, or set SslMode=none",
                 ) from None
             if "CERTIFICATE_VERIFY_FAILED" in error.message:
-                raise ActionNeeded(error.message, hint="check SslCaFile and SslMode") from None
+                raise ActionNeeded(error.message, hint=tls.UNTRUSTED_HINT) from None
             error.hint = "check the host and port, and that the server is running"
             raise
         detect_dead_peer(transport_of(self.driver))

@@ -32,13 +32,14 @@ async def resolve(endpoint: _Endpoint) -> _Endpoint:
     secret = await _fetch(secret_id, endpoint.secrets_manager_access_role_arn)
     fields = {field: secret[key] for key, field in _FIELDS.items() if key in secret}
     for field in endpoint.model_fields_set:
-        if not field.startswith("secrets_manager_"):
+        if not field.startswith("secrets_manager_") and field != "password":
             fields[field] = getattr(endpoint, field)
     findings = Findings()
     completed = findings.validate(type(endpoint), fields, f"with the secret {secret_id}")
     findings.raise_problems()
     assert completed
-    return completed
+    origin = {"secrets_manager_secret_id", "secrets_manager_access_role_arn"}
+    return completed.model_copy(update=endpoint.model_dump(include=origin))
 
 
 async def _fetch(secret_id: str, role_arn: str | None) -> dict[str, Any]:

@@ -5,6 +5,11 @@ import ssl
 from tailrace.config.endpoints import DatabaseEndpoint, SslMode
 from tailrace.model.errors import ConfigError
 
+UNTRUSTED_HINT = (
+    "set SslCaFile to the certificate of the server's CA (for RDS, AWS's global-bundle.pem), and"
+    " connect by a name that the server's certificate has"
+)
+
 
 def context(endpoint: DatabaseEndpoint) -> ssl.SSLContext | None:
     """None means plain text. Given a context, a caller must never fall back to plain text."""

@@ -19,6 +19,7 @@ class TableStatus:
     position: str | None = None
     error: str | None = None
     ddls: int = 0
+    rejected: int = 0  # Rows kept in awsdms_apply_exceptions.
     load_started_at: float | None = None
     load_ended_at: float | None = None
 

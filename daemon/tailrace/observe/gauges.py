@@ -9,8 +9,11 @@ from weakref import WeakSet
 
 import numpy as np
 import pyarrow as pa
+import structlog
 
 from tailrace.model.changes import Changes, Op, Piece
+
+log = structlog.get_logger()
 
 Item = TypeVar("Item")
 
@@ -71,16 +74,21 @@ class Gauges:
 
     def heard(self, piece: Piece) -> None:
         self.heard_at = time.monotonic()
-        self.changes_read += count_changes(piece.changes)
+        if count := count_changes(piece.changes):
+            self.changes_read += count
+            log.debug("changes read", component="SOURCE_CAPTURE", count=count, until=piece.end)
         if piece.end:
             self.read_time, self.at_head = piece.time, piece.at_head
 
     @contextmanager
     def applying(self, nbytes: int) -> Iterator[None]:
-        self.outgoing_bytes, self.applying_since = nbytes, time.monotonic()
+        self.outgoing_bytes = nbytes
+        self.applying_since = began = time.monotonic()
         try:
             yield
             self.applied_bytes += nbytes
+            seconds = round(time.monotonic() - began, 3)
+            log.debug("window applied", component="TARGET_APPLY", bytes=nbytes, seconds=seconds)
         finally:
             self.outgoing_bytes, self.applying_since = 0, None
 
@@ -100,6 +108,7 @@ class Gauges:
                 if batch is None:
                     return
                 self.loaded_bytes += batch.get_total_buffer_size()
+                log.debug("rows read", component="SOURCE_UNLOAD", count=len(batch))
                 yield batch
 
         self.segments.start()

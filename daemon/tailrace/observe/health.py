@@ -57,5 +57,7 @@ def _troubles(status: Status) -> Iterator[tuple[str, str]]:
         yield "suspended", DEGRADED
     if any(table.validation_failed for table in status.tables):
         yield "mismatched", DEGRADED
+    if any(table.rejected for table in status.tables):
+        yield "rejected", DEGRADED
     if retention_is_low(status):
         yield "retention", DEGRADED

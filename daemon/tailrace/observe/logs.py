@@ -9,15 +9,20 @@ from typing import Any
 from urllib.parse import quote
 
 import structlog
+from structlog.processors import CallsiteParameter, CallsiteParameterAdder
 from structlog.typing import EventDict
 
+from tailrace.observe.components import component_of
 from tailrace.observe.terminal import printable
 
 MASK = "***"
+_LEVELS = {name.lower(): level for name, level in logging.getLevelNamesMapping().items()}
 
 # `${NAME}` only says where the password is.
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]*:)(?!\$\{\w+\}@[^\s/@]*(?![^\s/]))[^\s/]+@")
 _hidden: list[str] = []
+# Each is also given every entry that is written, with its secrets masked.
+taps: list[Callable[[EventDict], object]] = []
 
 
 def hide(secret: str) -> None:
@@ -41,7 +46,7 @@ def configure(
 
     `write` gets one entry at a time, as plain text with no final newline.
     """
-    threshold = logging.getLevelNamesMapping()[level.upper()] if isinstance(level, str) else level
+    threshold = _LEVELS[level] if isinstance(level, str) else level
     writer = _Writer(write or _to_stderr)
     structlog.configure(
         processors=[
@@ -50,6 +55,7 @@ def configure(
             structlog.processors.TimeStamper("iso" if json_lines else "%H:%M:%S", utc=json_lines),
             structlog.processors.format_exc_info,
             _scrub_entry,
+            _tap,
             structlog.processors.JSONRenderer() if json_lines else _readable,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(threshold),
@@ -59,6 +65,33 @@ def configure(
     logging.basicConfig(handlers=[_LibraryLines(logging.WARNING)], force=True)
     logging.captureWarnings(True)
     sys.excepthook = _log_crash
+
+
+def tune(levels: Mapping[str, int], context: Mapping[str, str] | None) -> None:
+    """After `configure`: a level for each component, and one under "" for the others.
+
+    With a context, each line has that and its component.
+    """
+
+    def sift(_logger: object, _method: str, entry: EventDict) -> EventDict:
+        path = entry.pop("pathname")
+        component = entry.pop("component", None) or component_of(path)
+        if _LEVELS[entry["level"]] < levels.get(component, other):
+            raise structlog.DropEvent
+        return entry if context is None else {**entry, **context, "component": component}
+
+    other = levels.get("", logging.INFO)
+    processors = structlog.get_config()["processors"]
+    at = processors.index(structlog.processors.add_log_level) + 1
+    processors[at:at] = [CallsiteParameterAdder([CallsiteParameter.PATHNAME]), sift]
+    lowest = min([other, *levels.values()])
+    structlog.configure(processors, structlog.make_filtering_bound_logger(lowest))
+
+
+def _tap(_logger: object, _method: str, entry: EventDict) -> EventDict:
+    for tap in taps:
+        tap(entry)
+    return entry
 
 
 class _Writer:

@@ -1,4 +1,4 @@
-"""Any number of tasks' statuses as Prometheus text, and as a verdict on their health."""
+"""Any number of tasks' statuses as Prometheus text."""
 
 import time
 from collections import defaultdict
@@ -9,8 +9,7 @@ from prometheus_client.core import Metric
 
 from tailrace.model.progress import Phase
 from tailrace.model.status import Status
-from tailrace.observe.health import VERDICTS
-from tailrace.observe.health import health as health
+from tailrace.observe.health import VERDICTS, health
 from tailrace.observe.progress import Progress
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -42,6 +41,7 @@ HELP = {
     "table_loaded_rows": "Rows that the table's latest load has copied",
     "table_changes_total": "Inserts, updates, deletes and schema changes applied",
     "table_zero_dates_total": "Zero dates written as NULL",
+    "table_rejected_rows": "Rows that the target refused, kept with the exceptions",
     "table_validation_failed_rows": "Rows that differ between source and target",
 }
 
@@ -116,4 +116,5 @@ def _of_tables(status: Status) -> Iterator[_Sample]:
         ):
             yield "table_changes_total", name | {"kind": kind}, count
         yield "table_zero_dates_total", name, table.zero_dates
+        yield "table_rejected_rows", name, table.rejected
         yield "table_validation_failed_rows", name, table.validation_failed
