@@ -168,7 +168,7 @@ def _rule(given: Any, info: ValidationInfo) -> Rule:
 
 def _idle(info: ValidationInfo, warning: str) -> IdleRule:
     if info.context is not None:
-        info.context.append(warning)
+        info.context.warnings.append(warning)
     return IdleRule()
 
 

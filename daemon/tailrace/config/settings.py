@@ -33,6 +33,11 @@ class NulInText(Choice):
     REPLACE = "replace"
 
 
+class FileSchemaChanges(Choice):
+    RELOAD = "reload"
+    PUBLISH = "publish"
+
+
 class TargetMetadata(Document):
     ignored = """LimitedSizeLobMode LobMaxSize FullLobMode LobChunkSize InlineLobMaxSize
         BatchApplyEnabled ParallelLoadThreads ParallelLoadBufferSize ParallelLoadQueuesPerThread
@@ -127,6 +132,7 @@ class TailraceSettings(Monitoring):
     segment_rows: int | None = Field(default=None, ge=1)
     server_id: int | None = Field(default=None, ge=1, le=2**32 - 1)
     auto_reload: bool = True
+    file_schema_changes: FileSchemaChanges = FileSchemaChanges.RELOAD
     release_shares: tuple[str, ...] = ()  # Of these tasks, which are gone.
     invalid_dates: InvalidDates = InvalidDates.SUSPEND
     nul_in_text: NulInText = NulInText.SUSPEND

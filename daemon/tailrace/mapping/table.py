@@ -24,6 +24,7 @@ from tailrace.mapping.structure import Structure, derived_from, rewrites_rows
 from tailrace.mapping.types import TEXT, is_lob, plain, retyped
 from tailrace.model.arrow import arrow_type
 from tailrace.model.changes import Changes, Op
+from tailrace.model.notes import carry_notes
 from tailrace.model.position import Position
 from tailrace.model.progress import Fingerprint
 from tailrace.model.schema import Action, IndexKind, TableSchema
@@ -65,6 +66,15 @@ class TableMap:
 
     def hides(self, column: str) -> bool:
         return column not in self.kept or self.kept[column].is_masked
+
+    @cached_property
+    def needed(self) -> list[str]:
+        """The source columns that no row image may leave out."""
+        if self.soft_deletes or not (self._key and self.key_is_sure):
+            return self.source.column_names
+        read = [*self._key, *(o.image_of for o in self.origins if o.image_of)]
+        inputs = [column.name for o in self.origins for column in o.inputs.values()]
+        return inputs + [o.source.name for o in read if o.source]
 
     @cached_property
     def fingerprint(self) -> Fingerprint:
@@ -110,7 +120,8 @@ class TableMap:
         rows = self._rows(changes.rows, Moment(stamps=changes.stamps, log=log))
         if not self.key_is_sure:
             require_unique(rows.select(self.target.key), changes)
-        return replace(changes, table=name, rows=rows)
+        names = {old: origin.column.name for old, origin in self.kept.items()}
+        return replace(changes, table=name, rows=carry_notes(changes.rows, rows, names))
 
     def softened(self, changes: Changes) -> Changes:
         """Mapped changes, with each delete as an update if the table keeps its deleted rows."""

@@ -24,7 +24,9 @@ from tailrace.model.alteration import Alteration
 from tailrace.model.arrow import arrow_type
 from tailrace.model.changes import Changes, Op
 from tailrace.model.errors import BadValue, TableError
+from tailrace.model.notes import require_columns
 from tailrace.model.progress import Claim, Fingerprint, Records, RecordUpdate, Segment, TableState
+from tailrace.model.rejection import Rejected
 from tailrace.model.schema import TableName, TableSchema
 from tailrace.model.status import Finding
 from tailrace.model.target import Existing, Preparation, Step, Target
@@ -200,7 +202,7 @@ class MappedTarget(Effects):
             try:
                 rows, nulled = self._values.map(state.schema, mapping.loaded(rows, table.load_time))
             except BadValue as bad:
-                raise TableError(table.name, str(bad), hint=bad.hint) from None
+                raise Rejected(table.name, str(bad), hint=bad.hint) from None
             self._zero_dates[table.name, segment.number] += sum(int(n.sum()) for n in nulled)
             return rows
 
@@ -272,14 +274,22 @@ class MappedTarget(Effects):
 
     def _changes(self, table: TableState, changes: Changes) -> Changes:
         mapping = self.map_of(table.schema)
+
+        def blamed(kind: type[TableError], bad: BadValue) -> TableError:
+            ordinal = int(changes.ordinals[bad.row])
+            place = f"at {table.position.moved_to(ordinal)}, " if table.position else ""
+            return kind(table.name, f"{place}{bad}", hint=bad.hint, ordinal=ordinal)
+
+        try:
+            require_columns(changes.rows, mapping.needed, "a rule")
+        except BadValue as bad:  # No error policy may pass over such a row.
+            raise blamed(TableError, bad) from None
         try:
             if not (mapped := mapping.changed(changes, table.position)):
                 return mapped
             rows, nulled = self._values.map(mapping.target, mapped.rows)
         except BadValue as bad:
-            ordinal = int(changes.ordinals[bad.row])
-            place = f"at {table.position.moved_to(ordinal)}, " if table.position else ""
-            raise TableError(table.name, f"{place}{bad}", hint=bad.hint, ordinal=ordinal) from None
+            raise blamed(Rejected, bad) from None
         if not changes.cascade:
             written = changes.ops <= Op.AFTER
             self._zero_dates[table.name, 0] += sum(int((lost & written).sum()) for lost in nulled)

@@ -1,16 +1,30 @@
 """Narrows a window's changes to the task's share of each table."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tailrace.model.arrow import take
 from tailrace.model.changes import Changes, Op
 from tailrace.model.errors import BadValue, TableError, Unreplayable
+from tailrace.model.notes import require_columns
 from tailrace.model.progress import TableState
 from tailrace.model.schema import Action
+from tailrace.model.share import Share
 from tailrace.pipeline.context import Context
 from tailrace.pipeline.registry import Holdings, read_registry
+
+
+@contextmanager
+def _blaming(batch: Changes) -> Iterator[None]:
+    try:
+        yield
+    except BadValue as bad:
+        ordinal = int(batch.ordinals[bad.row])
+        raise TableError(batch.table, str(bad), hint=bad.hint, ordinal=ordinal) from None
 
 
 class Narrower:
@@ -33,14 +47,12 @@ class Narrower:
             await self._check_cascade(batch)
         if batch.cascade or not table.share:
             return batch
-        try:
-            inside = await self._context.source.admits(table.schema, table.share, batch.rows)
-        except BadValue as bad:
-            ordinal = int(batch.ordinals[bad.row])
-            raise TableError(table.name, str(bad), hint=bad.hint, ordinal=ordinal) from None
+        inside = await self._admits(table, table.share, batch)
         befores = np.flatnonzero(batch.ops == Op.BEFORE)
         if len(crossing := befores[inside[befores] != inside[befores + 1]]):
             await self._check_crossings(table, batch.take(crossing + inside[crossing]))
+            with _blaming(entering := batch.take(crossing[~inside[crossing]] + 1)):
+                require_columns(entering.rows, table.schema.column_names, "the filter")
             batch = replace(batch, stamps=batch.stamps.copy())
             batch.ops[crossing], batch.ops[crossing + 1] = Op.DELETE, Op.INSERT
         if not inside.all():
@@ -49,9 +61,14 @@ class Narrower:
         await self._check_replay(table, batch)
         return batch
 
+    async def _admits(self, table: TableState, share: Share, batch: Changes) -> NDArray[np.bool_]:
+        with _blaming(batch):
+            require_columns(batch.rows, share.columns, "the filter")
+            return await self._context.source.admits(table.schema, share, batch.rows)
+
     async def _check_crossings(self, table: TableState, outside: Changes) -> None:
         for task, holding in (await self._neighbours(table)).items():
-            theirs = await self._context.source.admits(table.schema, holding.share, outside.rows)
+            theirs = await self._admits(table, holding.share, outside)
             if theirs.any():
                 raise TableError(
                     table.name,

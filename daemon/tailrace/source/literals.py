@@ -2,7 +2,9 @@
 
 import re
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
+from decimal import ROUND_FLOOR, Context, Decimal
+from typing import NamedTuple
 
 from tailrace.connect.mysql import quote
 from tailrace.model.errors import ConfigError
@@ -16,6 +18,14 @@ _TIME = re.compile(r"-?\d{1,3}:[0-5]\d:[0-5]\d(\.\d{1,6})?", re.ASCII)
 _DATE = re.compile(
     r"(\d{4})-(\d\d?)-(\d\d?)(?:[ T](\d\d?):(\d\d)(?::(\d\d)(?:\.(\d{1,6}))?)?)?", re.ASCII
 )
+_FIRST_TIMESTAMP = datetime(1970, 1, 1, 0, 0, 1)
+_LONGEST_TIME = Decimal(839 * 3600 - 1)
+_FLOOR = Context(prec=100, rounding=ROUND_FLOOR)
+
+
+class Neighbour(NamedTuple):
+    literal: str
+    is_below: bool
 
 
 def named_column(table: TableSchema, name: str, rule: str) -> Column:
@@ -47,6 +57,38 @@ def literal(column: Column, text: str, rule: str) -> str:
             hint=f"write it like {example}",
         )
     return str(spelt)
+
+
+def nearest(column: Column, literal: str) -> Neighbour | None:
+    """The column's closest value, unless it can hold this one.
+
+    The server rounds a bound to the column's type, and doesn't always make up for it.
+    """
+    step, text = Decimal(1).scaleb(-column.scale), literal.strip("'")
+    if column.kind in DATE_KINDS and (time := moment(text)):
+        if column.kind is Kind.TIMESTAMP and time < _FIRST_TIMESTAMP:
+            return Neighbour(f"'{_FIRST_TIMESTAMP}'", is_below=False)
+        unit = timedelta(1) if column.kind is Kind.DATE else timedelta(seconds=float(step))
+        excess = (time - datetime(1, 1, 1)) % unit
+        return Neighbour(f"'{time - excess}'", is_below=True) if excess else None
+    if column.kind is Kind.TIME:
+        hours, minutes, seconds = map(Decimal, text.lstrip("-").split(":"))
+        given = ((hours * 60 + minutes) * 60 + seconds) * (-1 if text[0] == "-" else 1)
+        held = max(-_LONGEST_TIME, min(_FLOOR.quantize(given, step), _LONGEST_TIME))
+        return None if held == given else Neighbour(time_literal(int(held * 10**6)), held < given)
+    if column.kind is Kind.YEAR:
+        year = 0 if int(text) < 1901 else min(int(text), 2155)
+        return None if year == int(text) else Neighbour(str(year), is_below=True)
+    if column.kind in (Kind.INTEGER, Kind.DECIMAL, Kind.BIT):
+        number = _FLOOR.quantize(Decimal(text), step)
+        return None if number == Decimal(text) else Neighbour(f"{number:f}", is_below=True)
+    return None
+
+
+def time_literal(micros: int) -> str:
+    seconds, fraction = divmod(abs(micros), 10**6)
+    clock = f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}.{fraction:06}"
+    return f"'{'-' * (micros < 0)}{clock}'"
 
 
 def moment(text: str) -> datetime | None:

@@ -10,7 +10,7 @@ from tailrace.connect.mysql import quote
 from tailrace.model.errors import ConfigError
 from tailrace.model.schema import Column, Kind, Partition, Partitioning, TableSchema
 from tailrace.model.share import Choice, Share, Span, Test
-from tailrace.source.literals import literal, named_column
+from tailrace.source.literals import literal, named_column, nearest
 from tailrace.source.tokens import tokenize
 
 _MAXVALUE = "MAXVALUE"
@@ -45,7 +45,7 @@ def _filter_test(table: TableSchema, rule: Filter) -> Test:
             message = f"{what} compares {column.name}, a {column.data_type}"
             raise ConfigError(message, hint="use only null or notnull on that column")
         values = [literal(column, text, what) for text in condition.operands]
-        spans += _spans(condition.filter_operator, values)
+        spans += (_fitted(column, span) for span in _spans(condition.filter_operator, values))
     takes_null = any(c.filter_operator is Operator.NULL for c in rule.filter_conditions)
     # An ENUM or SET would sort by its number wherever the server uses an index.
     name = quote(column.name)
@@ -64,6 +64,15 @@ def _spans(operator: Operator, values: list[str]) -> list[Span]:
         case Operator.LTE:
             return [Span(high=values[0])]
     return [Span()] if operator is Operator.NOTNULL else []
+
+
+def _fitted(column: Column, span: Span) -> Span:
+    """The same values, between bounds that the column can hold."""
+    if span.low and (low := nearest(column, span.low)):
+        span = replace(span, low=low.literal, low_open=low.is_below)
+    if span.high and (high := nearest(column, span.high)):
+        span = replace(span, high=high.literal, high_open=not high.is_below)
+    return span
 
 
 def _spans_sql(subject: str, spans: Iterable[Span], takes_null: bool) -> str:

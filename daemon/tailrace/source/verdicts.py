@@ -22,7 +22,7 @@ from tailrace.model.arrow import MICROS_PER_DAY, flags, stored_numbers
 from tailrace.model.errors import BadValue, ConfigError
 from tailrace.model.schema import DATE_KINDS, Column, Kind, TableSchema
 from tailrace.model.share import Share, Span, Test, choice_sql
-from tailrace.source.literals import hexadecimal, moment, typed
+from tailrace.source.literals import hexadecimal, moment, time_literal, typed
 
 Mask = NDArray[np.bool_]
 
@@ -180,9 +180,7 @@ def _spelt(column: Column, value: Any, row: int) -> str:
     if isinstance(value, str | bytes):
         return hexadecimal(column, value.encode() if isinstance(value, str) else value)
     if column.kind is Kind.TIME:
-        seconds, micros = divmod(abs(value), 10**6)
-        clock = f"{seconds // 3600}:{seconds // 60 % 60}:{seconds % 60}.{micros:06}"
-        return f"'{'-' * (value < 0)}{clock}'"
+        return time_literal(value)
     if column.kind in DATE_KINDS:
         if value in (-(2**31), -(2**63)):
             return "'0000-00-00'"
