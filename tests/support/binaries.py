@@ -11,12 +11,13 @@ from pathlib import Path
 import rattler
 
 MYSQL_VERSION = os.environ.get("TAILRACE_TEST_MYSQL", "8.4")
-if MYSQL_VERSION not in ("8.0", "8.4", "9.6"):
+MYSQL_VERSIONS = ("8.0", "8.4", "9.6")
+if MYSQL_VERSION not in MYSQL_VERSIONS:
     sys.exit(f"TAILRACE_TEST_MYSQL is {MYSQL_VERSION!r}; choose 8.0, 8.4 or 9.6")
 
 # One prefix each: MySQL and PostgreSQL need different versions of ICU.
 PACKAGES = {
-    f"mysql-{MYSQL_VERSION}": f"mysql-server {MYSQL_VERSION}.*",
+    **{f"mysql-{version}": f"mysql-server {version}.*" for version in MYSQL_VERSIONS},
     "postgresql-17": "postgresql 17.*",
     "minio-2025": "minio-server 2025.*",
     "awscli-2": "awscli 2.*",
@@ -61,5 +62,6 @@ def programs(name):
 
 
 if __name__ == "__main__":
+    others = {f"mysql-{version}" for version in MYSQL_VERSIONS if version != MYSQL_VERSION}
     with ThreadPoolExecutor() as pool:
-        print(*pool.map(programs, PACKAGES), sep="\n", file=sys.stderr)
+        print(*pool.map(programs, PACKAGES.keys() - others), sep="\n", file=sys.stderr)

@@ -48,8 +48,9 @@ class MySQL(Server):
     version = MYSQL_VERSION
     not_ready_errors = pymysql.OperationalError
 
-    def __init__(self, folder=None, *, gtid=False, durable=False, **options):
+    def __init__(self, folder=None, *, gtid=False, durable=False, version=None, **options):
         super().__init__(folder)
+        self.version = version or self.version
         self.options = {
             "server_id": self.port,
             "character_set_server": "utf8mb4",

@@ -113,6 +113,7 @@ class Fault:
     ordinal: int
     message: str
     hint: str = ""
+    reloads: bool = False  # A new load of the table is the expected way on.
 
 
 @dataclass

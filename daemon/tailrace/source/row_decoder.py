@@ -57,9 +57,17 @@ class _TableDecoder:
         self._glossary = glossary
         self._out = out
 
-    def _fault(self, tables: Sequence[TableName], ordinal: int, cause: str, hint: str = "") -> None:
+    def _fault(
+        self,
+        tables: Sequence[TableName],
+        ordinal: int,
+        cause: str,
+        hint: str = "",
+        *,
+        reloads: bool = False,
+    ) -> None:
         message = f"at {self._run.end.moved_to(int(ordinal))}, {cause}"
-        self._out.faults += [Fault(table, int(ordinal), message, hint) for table in tables]
+        self._out.faults += [Fault(table, int(ordinal), message, hint, reloads) for table in tables]
 
     def decode(self, watch: Watch, events: Grid) -> None:
         if not watch.schema:
@@ -161,8 +169,5 @@ class _TableDecoder:
             f"a change to {cascade.parent} cascaded through the foreign key {cascade.name},"
             " which MySQL doesn't log"
         )
-        hint = (
-            "a database target can follow it if every table on the way is captured; for files,"
-            " set Tailrace.UnloggedCascades=ignore to accept stale rows"
-        )
-        self._fault([child.name], stamps["ordinal"][0], cause, hint)
+        hint = "set Tailrace.AutoReload=true, or capture every table on the way into a database"
+        self._fault([child.name], stamps["ordinal"][0], cause, hint, reloads=True)

@@ -1,0 +1,5 @@
+CREATE TABLE t (id INT PRIMARY KEY, g GEOMETRY);
+INSERT INTO t VALUES (1, ST_GeomFromText('POINT(10 50)', 4326));
+-- catch up
+INSERT INTO t VALUES (2, ST_GeomFromText('POLYGON((0 0, 1 0, 1 1.5, 0 0))', 3857)), (3, NULL);
+UPDATE t SET id = 4 WHERE id = 1;
