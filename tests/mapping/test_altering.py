@@ -74,7 +74,7 @@ def test_what_existing_rows_have(alter, clause, differences):
 @pytest.mark.parametrize(
     "statement",
     [
-        "ALTER TABLE t MODIFY day DATETIME",
+        "ALTER TABLE t MODIFY a DECIMAL(20,2)",
         "ALTER TABLE t ADD b TINYINT DEFAULT 2",
         "ALTER TABLE t RENAME COLUMN gone TO pin_2",
         "ALTER TABLE t RENAME COLUMN day TO pin_2",

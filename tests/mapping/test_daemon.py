@@ -6,7 +6,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from hashlib import sha256
 
-from tests.mapping.rules import add, define_key, mapped, read, retype, rule
+from tests.mapping.rules import add, define_key, filtered, mapped, read, retype, rule, where
 from tests.support.kinds import on_targets
 from tests.support.task import table_mappings, table_settings
 
@@ -263,6 +263,9 @@ def test_check_reports_every_problem_at_once(source, make_task):
         (select("include", "zzz"), False, "matches no table"),
         (select("exclude", "zzz"), False, "excludes no table"),
         (select("include", "gone"), False, "all excluded"),
+        (rule("remove-column", "Bare", "n"), True, "only if case is ignored"),
+        (select("exclude", "Bare"), True, "only if case is ignored"),
+        (filtered(source, "Bare", where("n", ("null",))), True, "only if case is ignored"),
     ]
     rules = [case[0] for case in cases] + [select("exclude", "gone")]
     numbered = [each | {"rule-id": number} for number, each in enumerate(rules, 2)]
@@ -275,4 +278,4 @@ def test_check_reports_every_problem_at_once(source, make_task):
             if re.search(rf"rule {number}\b", f["message"]) and says in f["message"]
         ]
         assert [finding["fatal"] for finding in about] == [fatal], (says, findings)
-    assert not any("rule 17" in finding["message"] for finding in findings)
+    assert not any(f"rule {len(rules) + 1}" in finding["message"] for finding in findings)

@@ -9,12 +9,15 @@ from tailrace.config.transformations import (
     Transform,
     TransformationRule,
 )
-from tailrace.mapping.rules import Rules, locates
+from tailrace.mapping.idle import wrong_case
+from tailrace.mapping.rules import Rules, locates, reaches
 from tailrace.mapping.structure import derived_from
 from tailrace.mapping.table import TableMap, labels
 from tailrace.mapping.types import is_lob
 from tailrace.model.schema import TableName
 from tailrace.model.status import Finding
+
+_HIDING = (*MASKINGS, Transform.REMOVE_COLUMN, Transform.INCLUDE_COLUMN)
 
 
 def review(rules: Rules, tables: Sequence[TableMap]) -> list[Finding]:
@@ -33,7 +36,10 @@ def review(rules: Rules, tables: Sequence[TableMap]) -> list[Finding]:
         known = [table for table in reached.get(id(rule), []) if table.source.columns]
         winners = rivals.get(id(rule), {})
         if id(rule) not in reached:
-            findings.append(_warning(f"{rule.label} matches no selected table"))
+            hides = rule.rule_action in _HIDING
+            misspelt = hides and any(reaches(rule, table.source.name, True) for table in tables)
+            idle = _warning(f"{rule.label} matches no selected table")
+            findings.append(wrong_case(rule) if misspelt else idle)
         elif known and (missing := missing_column(rule, known)):
             findings.append(missing)
         elif winners and rule.label not in winners:

@@ -38,15 +38,8 @@ class Rules:
     ) -> list[TransformationRule]:
         """By rising id."""
         if table not in self._by_table:
-            self._by_table[table] = [rule for rule in self.all if self._reaches(rule, table)]
+            self._by_table[table] = [r for r in self.all if reaches(r, table, self.ignore_case)]
         return [rule for rule in self._by_table[table] if rule.rule_action in actions]
-
-    def _reaches(self, rule: TransformationRule, table: TableName) -> bool:
-        locator = rule.object_locator
-        tables = "%" if rule.rule_target is RuleTarget.SCHEMA else locator.table_name or "%"
-        return _matches(locator.schema_name, table.schema, self.ignore_case) and _matches(
-            tables, table.table, self.ignore_case
-        )
 
     def on_column(
         self, table: TableName, column: Column, actions: Collection[Transform]
@@ -76,6 +69,14 @@ class Rules:
     def soft_deletes(self, table: TableName) -> list[TransformationRule]:
         added = self.on_table(table, [Transform.ADD_COLUMN])
         return [r for r in added if r.expression and expression.parse(r.expression).soft_deletes]
+
+
+def reaches(rule: TransformationRule, table: TableName, ignore_case: bool) -> bool:
+    locator = rule.object_locator
+    tables = "%" if rule.rule_target is RuleTarget.SCHEMA else locator.table_name or "%"
+    return _matches(locator.schema_name, table.schema, ignore_case) and _matches(
+        tables, table.table, ignore_case
+    )
 
 
 def locates(rule: TransformationRule, column: Column) -> bool:

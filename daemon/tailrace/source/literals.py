@@ -16,7 +16,7 @@ _NUMBER = re.compile(r"[+-]?\d{1,65}(\.\d{1,30})?", re.ASCII)
 _YEAR = re.compile(r"0|\d{4}", re.ASCII)
 _TIME = re.compile(r"-?\d{1,3}:[0-5]\d:[0-5]\d(\.\d{1,6})?", re.ASCII)
 _DATE = re.compile(
-    r"(\d{4})-(\d\d?)-(\d\d?)(?:[ T](\d\d?):(\d\d)(?::(\d\d)(?:\.(\d{1,6}))?)?)?", re.ASCII
+    r"(\d{4})[-/](\d\d?)[-/](\d\d?)(?:[ T](\d\d?):(\d\d)(?::(\d\d)(?:\.(\d{1,6}))?)?Z?)?", re.ASCII
 )
 _FIRST_TIMESTAMP = datetime(1970, 1, 1, 0, 0, 1)
 _LONGEST_TIME = Decimal(839 * 3600 - 1)
