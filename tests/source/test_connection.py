@@ -52,8 +52,8 @@ def test_memory_stays_flat_while_the_reader_is_paused(mysql_server, ssl_mode):
 
 def test_a_silent_link_is_replaced(source, target, make_task, items):
     with Proxy(source.server) as proxy:
-        task = make_task(SourceEndpoint=proxy.reroute(source.url)).start()
-        task.wait_streaming()
+        task = make_task(SourceEndpoint=proxy.reroute(source.url) + "?ConnectionTimeout=2")
+        task.start().wait_streaming()
         proxy.freeze()
         source.sql("INSERT INTO t VALUES (1, 1)")
         assert "no answer in time" in task.wait_until(lambda: task.events("retrying"))[0]["reason"]

@@ -5,11 +5,13 @@ and stops reading while its own buffer is full.
 """
 
 import asyncio
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 from asyncmy import errors
 
+from tailrace.connect.pool import Liveness
 from tailrace.wire.packets import HEADER, MAX_PAYLOAD, Packets, frame, span_of
 
 _ERROR, _END = 0xFF, 0xFE
@@ -18,6 +20,8 @@ _SERVER_WRITE = 8 << 10
 # The server writes little at a time. Napping lets the kernel gather that into one read.
 _NAP_SECONDS = 0.002
 _GOOD_READ = 256 << 10
+# In LOAD DATA, a server that waits for us looks like one that waits for a row lock.
+_UPLOAD_SECONDS = 660
 
 
 def transport_of(driver: Any) -> Any:
@@ -27,7 +31,11 @@ def transport_of(driver: Any) -> Any:
 class PacketStream(asyncio.BufferedProtocol):
     """Raises asyncmy's errors, and TimeoutError after `patience` seconds of silence."""
 
-    def __init__(self, driver: Any, buffer_size: int, patience: float | None) -> None:
+    def __init__(
+        self, driver: Any, buffer_size: int, patience: float | None, link: Liveness | None = None
+    ) -> None:
+        self._link = link
+        self._uploading = False
         self.sends_eof_after_columns = not driver._deprecate_eof
         self._driver = driver
         self._transport = driver._transport
@@ -67,6 +75,11 @@ class PacketStream(asyncio.BufferedProtocol):
     def resume_writing(self) -> None:
         self._drained.set()
 
+    async def _wait(self, event: asyncio.Event) -> None:
+        patience = self._patience or (_UPLOAD_SECONDS if self._uploading else None)
+        async with asyncio.timeout(patience), self._link.watched() if self._link else nullcontext():
+            await event.wait()
+
     async def _receive(self) -> int:
         """Wait for more bytes, and return how many. Unread bytes move to the buffer's start."""
         if self._start:
@@ -77,21 +90,22 @@ class PacketStream(asyncio.BufferedProtocol):
         if not self._closed:
             self._arrived.clear()
             self._transport.resume_reading()
-            async with asyncio.timeout(self._patience):
-                await self._arrived.wait()
+            await self._wait(self._arrived)
         if self._end == before:
             raise ConnectionResetError("the connection was lost")
         return self._end - before
 
     def send(self, command: int, payload: bytes) -> None:
-        self._sequence = 0
+        self._sequence, self._uploading = 0, False
         packet = memoryview(bytes([command]) + payload)
         for start in range(0, len(packet) + 1, MAX_PAYLOAD):
             self._write(packet[start : start + MAX_PAYLOAD])
 
     async def send_more(self, payload: bytes | memoryview) -> None:
         """Continue the command with a short packet, once the server has taken the earlier ones."""
-        await self._drained.wait()
+        self._uploading = True
+        if not self._drained.is_set():
+            await self._wait(self._drained)
         self._write(payload)
 
     def _write(self, payload: bytes | memoryview) -> None:

@@ -12,13 +12,14 @@ from tailrace.connect.mysql_socket import PacketStream
 from tailrace.connect.pool import Pool
 from tailrace.model.errors import ActionNeeded, LogLost, TransientError
 from tailrace.model.position import Position
+from tailrace.observe.gauges import IncomingQueue
 from tailrace.wire.events import EventReader, LogMismatch
 from tailrace.wire.packets import Packets
 from tailrace.wire.runs import Run
 
 _COM_BINLOG_DUMP = 0x12
 _CANT_READ_LOG = 1236
-_HEARTBEAT_SECONDS, _SILENCE_SECONDS = 0.5, 15
+_HEARTBEAT_SECONDS = 0.5
 _SMALLEST_BUFFER = 16 << 10
 # Below this, handing work to a thread costs more than it frees.
 THREAD_BYTES = 64 << 10
@@ -69,7 +70,10 @@ async def _receive(
 ) -> AsyncGenerator[Packets, None]:
     """Reads ahead into the incoming buffer, while the caller decodes."""
     buffers = task.settings.stream_buffer_settings
-    incoming: asyncio.Queue[Packets | Exception] = asyncio.Queue(buffers.stream_buffer_count)
+    incoming: IncomingQueue[Packets | Exception] = IncomingQueue(
+        buffers.stream_buffer_count,
+        lambda item: 0 if isinstance(item, Exception) else len(item.data),
+    )
 
     async def fill(stream: PacketStream) -> None:
         try:
@@ -84,7 +88,8 @@ async def _receive(
     try:
         await connection.query(f"SET {_ANNOUNCE}")
         with connection.explained():
-            stream = connection.take_over(_buffer_size(task), _SILENCE_SECONDS)
+            silence = task.source.connection_timeout + 2 * _HEARTBEAT_SECONDS
+            stream = connection.take_over(_buffer_size(task), silence)
             # The source drops any other reader that has the same id.
             reader_id = server_id or random.randrange(2**31, 2**32)
             request = struct.pack("<IHI", start.offset, 0, reader_id) + start.file.encode()

@@ -1,24 +1,24 @@
 """Turns the start and stop points that users write into positions."""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable
-from contextlib import aclosing, suppress
+from contextlib import aclosing
+from dataclasses import replace
 from datetime import datetime
+
+import numpy as np
 
 from tailrace.config.task import Task
 from tailrace.connect.mysql import MySql, Refused
 from tailrace.connect.pool import Pool
 from tailrace.model.errors import ActionNeeded, LogLost
-from tailrace.model.position import Position
+from tailrace.model.position import Position, Translation
 from tailrace.source import marks
 from tailrace.source.dump import read_log
+from tailrace.source.gtids import GtidSet, before_file, completed, executed, logs_gtids
 from tailrace.wire.event_walk import ORDINAL
 from tailrace.wire.events import FIRST_EVENT
 
-_EVENTS = "SHOW BINLOG EVENTS IN %s FROM %s LIMIT %s"
-_PAGE = 20_000
-_PURGED = "the source has purged transactions that the GTID set lacks"
+_MOST_STRAYS = 100  # More are taken as one stretch, with all that lies between them.
 _GIVE_AN_OFFSET = "give a position like binlog.000042:1234"
 
 
@@ -35,14 +35,22 @@ async def locate(
             )
         position = Position.at(match[1], max(int(match[2]), FIRST_EVENT))
         return await _boundary(task, pool, connection, position) if position < head else position
-    # Statements in the log may hold any bytes, and SHOW BINLOG EVENTS quotes them.
+    return await _locate_gtids(task, pool, connection, where)
+
+
+async def event_at(pool: Pool[MySql], position: Position) -> str | None:
+    """The type of the event that begins there, if one does."""
     lister = await pool.connect()
     try:
+        # Statements in the log may hold any bytes, and this quotes them.
         await lister.query("SET character_set_results = binary")
-        flavour = _locate_mariadb_gtids if connection.is_mariadb else _locate_gtids
-        return await flavour(connection, lister, where)
+        sql = "SHOW BINLOG EVENTS IN %s FROM %s LIMIT 1"
+        events = await lister.query(sql, position.file, position.offset)
+    except Refused:
+        return None
     finally:
         lister.abort()
+    return str(events[0][2].decode()) if events and events[0][1] == position.offset else None
 
 
 async def _boundary(
@@ -52,15 +60,12 @@ async def _boundary(
     sizes = {name: size for name, size, *_ in await connection.query("SHOW BINARY LOGS")}
     if sizes.get(position.file, position.offset) == position.offset:  # Purged, or at its end.
         return position
-    events = []
-    with suppress(Refused):
-        events = await connection.query(_EVENTS, position.file, position.offset, 1)
-    if not events or events[0][1] != position.offset:
+    if not (event := await event_at(pool, position)):
         raise ActionNeeded(
             f"no event of the source's binlog begins at {position}",
             hint="take an offset from SHOW BINLOG EVENTS or mysqlbinlog",
         )
-    if re.search("(?i)gtid|xid|format_desc|rotate|stop|checkpoint", events[0][2]):
+    if re.search("(?i)gtid|xid|format_desc|rotate|stop|checkpoint", event):
         return position
     begins = start = Position.at(position.file, FIRST_EVENT)
     log = read_log(task, pool, start, verbatim=True, stop_ordinal=position.ordinal)
@@ -75,9 +80,7 @@ async def _boundary(
     return begins
 
 
-async def _end_of_reading(
-    task: Task, pool: Pool[MySql], start: Position, **limits: int
-) -> Position:
+async def end_of_reading(task: Task, pool: Pool[MySql], start: Position, **limits: int) -> Position:
     async with aclosing(read_log(task, pool, start, **limits)) as log:
         async for run in log:
             start = run.end
@@ -93,116 +96,61 @@ async def _locate_time(
         raise ActionNeeded(f"the start time {moment} lies in the future", hint="give it in UTC")
     head, files = await marks.head(connection), await marks.log_files(connection)
     for file in reversed(files):
-        header = await _end_of_reading(task, pool, file, stop_ordinal=file.ordinal)
+        header = await end_of_reading(task, pool, file, stop_ordinal=file.ordinal)
         # Creation times are in whole seconds, so a tie might hide earlier commits.
         if header.file_created < micros // 10**6:
             break
     if header.file_created * 10**6 > micros and not file.file.endswith(".000001"):
         raise LogLost(f"the source's oldest binlog, {file.file}, begins after {moment}")
-    return await _end_of_reading(task, pool, file, stop_ordinal=head.ordinal, stop_time=micros - 1)
+    return await end_of_reading(task, pool, file, stop_ordinal=head.ordinal, stop_time=micros - 1)
 
 
-class _GtidSet:
-    def __init__(self, text: str = "") -> None:
-        self._ranges: defaultdict[str, list[range]] = defaultdict(list)
-        for member in filter(None, text.lower().split(",")):
-            uuid, *parts = member.split(":")
-            origin = uuid
-            for part in parts:
-                if part[0].isdigit():
-                    first, _, last = part.partition("-")
-                    self._ranges[origin].append(range(int(first), int(last or first) + 1))
-                else:
-                    origin = f"{uuid}:{part}"
-
-    def __contains__(self, gtid: str) -> bool:
-        origin, _, number = gtid.rpartition(":")
-        return any(int(number) in numbers for numbers in self._ranges[origin])
-
-    def add(self, gtid: str) -> None:
-        origin, _, number = gtid.rpartition(":")
-        ranges, first = self._ranges[origin], int(number)
-        if ranges and ranges[-1].stop == first:
-            first = ranges.pop().start
-        ranges.append(range(first, int(number) + 1))
-
-    def __str__(self) -> str:
-        return ",".join(
-            f"{o}:{r.start}-{r[-1]}" for o, ranges in self._ranges.items() for r in ranges
-        )
-
-
-async def _locate_gtids(connection: MySql, lister: MySql, text: str) -> Position:
+async def _locate_gtids(task: Task, pool: Pool[MySql], connection: MySql, text: str) -> Position:
     """The point in the log that has exactly these transactions before it."""
-    if ":" not in text or await connection.value("SELECT @@gtid_mode") != "ON":
+    if connection.is_mariadb == (":" in text) or not await logs_gtids(connection):
         raise ActionNeeded(f"the source logs no GTIDs like {text}", hint=_GIVE_AN_OFFSET)
-    # These include transactions that a restored server never had in a log.
-    purged = "".join((await connection.value("SELECT @@global.gtid_purged")).split())
-    for start in reversed(await marks.log_files(connection)):
-        rows = await connection.query(_EVENTS, start.file, FIRST_EVENT, 2)
-        earlier = f"{''.join(rows[1][5].split())},{purged}".strip(",")
-        if await connection.value("SELECT gtid_subset(%s, %s)", earlier, text):
-            break
+    wanted = await completed(connection, text)
+    if rest := wanted.latest() - await executed(connection):
+        detail = f"the source hasn't had {rest}"
+    elif (found := await find_gtids(task, pool, connection, wanted)).strays:
+        detail = f"it lacks the transaction at {found.strays[0][0]}, but has later ones"
     else:
-        raise LogLost(_PURGED)
-    wanted, passed = _GtidSet(text), _GtidSet(earlier)
-
-    def passes(info: str) -> bool:
-        if (gtid := info.split("'")[1].lower()) in wanted:
-            passed.add(gtid)
-        return gtid in wanted
-
-    position = await _first_other_gtid(lister, start, passes)
-    if rest := await connection.value("SELECT gtid_subtract(%s, %s)", text, str(passed)):
-        raise _not_a_point(f"{rest} doesn't come before {position}", "gtid_executed")
-    return position
-
-
-def _domains(text: str) -> dict[int, tuple[int, int]]:
-    """MariaDB's GTIDs: for each domain, a sequence number and a server."""
-    gtids = (map(int, found) for found in re.findall(r"(\d+)-(\d+)-(\d+)", text))
-    return {domain: (number, server) for domain, server, number in gtids}
-
-
-async def _locate_mariadb_gtids(connection: MySql, lister: MySql, text: str) -> Position:
-    if ":" in text:
-        raise ActionNeeded(f"MariaDB logs no GTIDs like {text}", hint=_GIVE_AN_OFFSET)
-    wanted = _domains(text)
-
-    def passes(gtids: str) -> bool:
-        return all(gtid <= wanted.get(domain, (0, 0)) for domain, gtid in _domains(gtids).items())
-
-    async def gtids_before(position: Position) -> str:
-        sql = "SELECT binlog_gtid_pos(%s, %s)"
-        return await connection.value(sql, position.file, position.offset) or ""
-
-    for start in reversed(await marks.log_files(connection)):
-        if passes(await gtids_before(start)):
-            break
-    else:
-        raise LogLost(_PURGED)
-    position = await _first_other_gtid(lister, start, passes)
-    if _domains(found := await gtids_before(position)) != wanted:
-        raise _not_a_point(f"the nearest is {found}, at {position}", "gtid_binlog_pos")
-    return position
-
-
-def _not_a_point(detail: str, variable: str) -> ActionNeeded:
-    return ActionNeeded(
+        return found.position
+    variable = "gtid_binlog_pos" if connection.is_mariadb else "gtid_executed"
+    raise ActionNeeded(
         f"the GTID set is not a point in the source's binlog: {detail}",
         hint=f"give a value that @@{variable} once had there, or a file and offset",
     )
 
 
-async def _first_other_gtid(
-    lister: MySql, position: Position, passes: Callable[[str], bool]
-) -> Position:
-    """Where the file's first GTID event that doesn't pass begins, or else the file's end."""
-    while rows := await lister.query(_EVENTS, position.file, position.offset, _PAGE):
-        for _, start, type, _, _, info in rows:
-            if type in (b"Gtid", b"Gtid_tagged_log_event") and not passes(info.decode()):
-                return Position.at(position.file, start)
-        # An event's end has only 32 bits, and inside MariaDB's transactions it may be 0.
-        _, start, _, _, end, _ = rows[-1]
-        position = Position.at(position.file, start + ((end - start) & 0xFFFFFFFF if end else 0))
-    return position
+async def find_gtids(
+    task: Task, pool: Pool[MySql], connection: MySql, wanted: GtidSet
+) -> Translation:
+    """The end of the last of these transactions, all of which the server has executed."""
+    for start in reversed(await marks.log_files(connection)):
+        passed = await before_file(connection, start)
+        if not (gap := passed - wanted):
+            break
+    else:
+        raise LogLost(f"the source has purged transactions that the task needs: {gap}")
+    missing, head = wanted.latest() - passed, await marks.head(connection)
+    strays: list[tuple[Position, Position]] = []
+    async with aclosing(read_log(task, pool, start, stop_ordinal=head.ordinal)) as log:
+        async for run in log:
+            if not missing:
+                return Translation(replace(start, gtids=str(passed)))
+            begins = np.append(run.gtids[:, ORDINAL], run.end.ordinal)
+            missing_before, missing = missing, missing - GtidSet.of(run.gtids, exact=True)
+            count = len(run.gtids)
+            if not missing:
+                count = int(np.flatnonzero(missing_before.holds(run.gtids))[-1]) + 1
+            passed |= GtidSet.of(run.gtids[:count])
+            edges = np.diff(~wanted.holds(run.gtids[:count]), prepend=False, append=False)
+            points = [run.end.moved_to(int(o)) for o in begins[np.flatnonzero(edges)]]
+            strays += zip(points[::2], points[1::2], strict=True)
+            if len(strays) > _MOST_STRAYS:
+                strays = [(strays[0][0], strays[-1][1])]
+            if not missing:
+                end = run.end.moved_to(int(begins[count]))
+                return Translation(replace(end, gtids=str(passed)), tuple(strays))
+    raise LogLost(f"the source's binlog doesn't have {missing}: it is purged, or was never logged")

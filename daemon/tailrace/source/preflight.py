@@ -1,8 +1,9 @@
 """What would keep a source from delivering every change."""
 
 from collections.abc import Sequence
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 
+from tailrace.config.files_endpoint import FilesEndpoint
 from tailrace.config.task import Task
 from tailrace.connect.mysql import MySql, Refused, quote
 from tailrace.connect.pool import Pool
@@ -10,6 +11,7 @@ from tailrace.model.schema import TableName
 from tailrace.model.status import Finding
 from tailrace.source import marks
 from tailrace.source.dump import read_log
+from tailrace.source.retention import retention_seconds
 from tailrace.wire.columns import BEYOND_CATALOGUE
 
 _IN_GROUP = "on RDS, in the parameter group; on Aurora, in the cluster's"
@@ -20,16 +22,14 @@ _REQUIRED = {
         " binlog_format=ROW in the cluster's parameter group and reboot the writer)",
     ),
     "binlog_format": ("ROW", f"set binlog_format=ROW ({_IN_GROUP}), and reconnect its clients"),
-    "binlog_row_image": ("FULL", f"set binlog_row_image=FULL ({_IN_GROUP})"),
     "binlog_storage_engine": ("", "start it without that, so that its binlog is in plain files"),
 }
 _READ = (
     *_REQUIRED,
-    *("basedir", "binlog_expire_logs_seconds", "binlog_row_metadata"),
+    *("binlog_row_image", "binlog_row_metadata"),
     *("log_slave_updates", "log_replica_updates"),
 )
-_HOUR, _DAY = 3600, 86400
-_RDS_RETENTION = "SELECT value FROM mysql.rds_configuration WHERE name = 'binlog retention hours'"
+_DAY = 86400
 _ODD_COLUMNS = """
     SELECT table_schema, table_name, column_name, data_type IN ('enum', 'set')
     FROM information_schema.columns WHERE table_schema IN %s AND (
@@ -52,7 +52,16 @@ async def check_binlog(
     ]
     if settings["log_bin"] != "ON":
         return findings
-    findings += await _check_retention(connection, settings)
+    if (image := settings["binlog_row_image"]) != "FULL":
+        to_files = isinstance(task.target, FilesEndpoint)
+        effect = (
+            "files need whole rows"
+            if to_files
+            else "filters and some rules need whole rows, and a busy table may be loaded twice"
+        )
+        message = f"the source has binlog_row_image={image}, but {effect}"
+        findings.append(Finding(message, f"set binlog_row_image=FULL ({_IN_GROUP})", to_files))
+    findings += await _check_retention(connection)
     findings += await _check_columns(connection, tables, settings)
     user = "@".join(map(quote, (await connection.value("SELECT current_user()")).rsplit("@", 1)))
     try:
@@ -69,22 +78,17 @@ async def check_binlog(
     return findings
 
 
-async def _check_retention(connection: MySql, settings: dict[str, str]) -> list[Finding]:
+async def _check_retention(connection: MySql) -> list[Finding]:
     rds_fix = "CALL mysql.rds_set_configuration('binlog retention hours', 168)"
     hint = f"raise binlog_expire_logs_seconds above your longest outage (on RDS, {rds_fix})"
-    seconds, hours = int(settings.get("binlog_expire_logs_seconds", 0)), None
-    with suppress(Refused):
-        for (value,) in await connection.query(_RDS_RETENTION):
-            hours = int(value or 0)
-    if hours is not None:
-        seconds, hint = hours * _HOUR, rds_fix
-    if hours == 0:
-        message = "RDS purges the source's binlog as soon as it can"
-    elif hours is None and settings["basedir"].startswith("/rdsdbbin"):
+    seconds = await retention_seconds(connection)
+    if seconds is None:
         message = "RDS may purge the source's binlog at once, and the user can't see that setting"
         hint = f"{rds_fix}, and grant the source user SELECT on mysql.rds_configuration"
-    elif 0 < seconds < _DAY:
-        message = f"the source keeps its binlog for only {seconds} seconds"
+    elif seconds == 0:
+        message, hint = "RDS purges the source's binlog as soon as it can", rds_fix
+    elif seconds < _DAY:
+        message = f"the source keeps its binlog for only {seconds:.0f} seconds"
     else:
         return []
     return [Finding(message, hint, fatal=False)]

@@ -53,8 +53,13 @@ _STARTS_ALTER, _ROLLS_BACK_ALTER = 2, 8
     DOUBTFUL,  # Its rows may yet be rolled back.
     ASK_AT_COMMIT,  # The walk is to stop at its commit.
     TENTATIVE,  # Its statement has no effect: a two-phase ALTER begins, or fails.
+    GTIDS,  # How many are in the output.
+    EVENT_SIZE,  # Of the last event.
+    EVENT_DIGEST,
+    BOUNDARY_SIZE,  # Of the event that ends at the boundary, or 0.
+    BOUNDARY_DIGEST,
     STATE_SIZE,
-) = range(16)
+) = range(21)
 # The values of GROUP. A group that is only OPENED ends with its first statement.
 CLOSED, OPENED, BEGUN = range(3)
 
@@ -62,6 +67,10 @@ CLOSED, OPENED, BEGUN = range(3)
 ORDINAL, EVENT_NUMBER, COMMIT_TIME, OP, SLOT, IMAGES, FLAGS, ROW_EVENT_SIZE = range(8)
 # Added to the event's own flags when its images lack columns, or aren't in their plain form.
 PARTIAL, COMPRESSED, JSON_DIFFS = 1 << 16, 1 << 17, 1 << 18
+
+# A transaction in the output, after its ORDINAL. Its origin is its GTID event's type, and then a
+# UUID and a tag, or MariaDB's domain and server.
+GTID_NUMBER, GTID_ORIGIN, GTID_UUID, GTID_TAG, GTID_SIZE = 1, 2, 3, 5, 9
 
 # A known table id, in an array sorted by id. Its map's bytes are a span of `map_bytes`.
 MAP_ID, MAP_SLOT, MAP_BODY = range(3)
@@ -74,8 +83,15 @@ _OPS = (int(Op.INSERT), int(Op.BEFORE), int(Op.DELETE))
 
 
 @helper
+def move_boundary(state: OutInts) -> None:
+    state[BOUNDARY] = state[HERE]
+    state[BOUNDARY_SIZE], state[BOUNDARY_DIGEST] = state[EVENT_SIZE], state[EVENT_DIGEST]
+
+
+@helper
 def close_group(state: OutInts) -> None:
-    state[GROUP], state[BOUNDARY], state[BOUNDARY_TIME] = CLOSED, state[HERE], state[TIME]
+    move_boundary(state)
+    state[GROUP], state[BOUNDARY_TIME] = CLOSED, state[TIME]
     state[SAVEPOINTS] = state[DOUBTFUL] = state[ASK_AT_COMMIT] = state[TENTATIVE] = 0
 
 
@@ -123,6 +139,7 @@ def _add_rows(data: Bytes, type: int, body: int, end: int, state: OutInts, out: 
     if type >= _ROWS:
         at += load16(data, at)
     columns, at = read_length(data, at)
+    bitmaps = at
     for _ in range(2 if op == _OPS[1] else 1):
         for first in range(0, columns, 8):
             wanted = (1 << min(8, columns - first)) - 1
@@ -131,6 +148,8 @@ def _add_rows(data: Bytes, type: int, body: int, end: int, state: OutInts, out: 
             at += 1
     if at > end:
         raise ValueError("a row event is too short")
+    if flags & PARTIAL:  # Its images can't be read without them.
+        at = bitmaps
     out[ORDINAL], out[EVENT_NUMBER] = state[BOUNDARY], state[SEQUENCE]
     out[COMMIT_TIME], out[OP] = state[TIME], op
     out[IMAGES], out[FLAGS] = span_of(at, end - at), flags
@@ -146,16 +165,43 @@ def _read_varint(data: Bytes, at: int) -> tuple[int, int]:
 
 
 @helper
-def _tagged_commit_time(data: Bytes, at: int) -> int:
-    """After three numbers come numbered fields: 1 is a UUID, 3 the tag and 6 the time."""
+def _read_tagged_gtid(data: Bytes, at: int, out: OutInts) -> int:
+    """After three numbers come numbered fields: 1 a UUID, 2 the number, 3 the tag, 6 the time."""
     field, value, numbers = -1, 0, 3
     while True:
-        for _ in range(numbers):
+        for index in range(numbers):
             value, at = _read_varint(data, at)
+            if field == 1:
+                out[GTID_UUID + (index >> 3)] |= value << 8 * (index & 7)
         if field >= 6:
             return value
-        field, at = _read_varint(data, at + (value & 0xFF if field == 3 else 0))
+        if field == 2:
+            out[GTID_NUMBER] = value >> 1  # The low bit is the sign.
+        for index in range(value & 0xFF if field == 3 else 0):
+            out[GTID_TAG + (index >> 3)] |= load8(data, at) << 8 * (index & 7)
+            at += 1
+        field, at = _read_varint(data, at)
         numbers = 16 if field == 1 else 1
+
+
+@helper
+def _read_gtid(data: Bytes, type: int, start: int, end: int, state: OutInts, out: OutInts) -> int:
+    """Returns the transaction's commit time."""
+    body = start + EVENT_HEADER
+    for column in range(GTID_SIZE):
+        out[column] = 0
+    out[ORDINAL], out[GTID_ORIGIN] = state[BOUNDARY], type
+    if type == TAGGED_GTID:
+        return _read_tagged_gtid(data, body, out)
+    if type == MARIADB_GTID:
+        out[GTID_NUMBER] = load64(data, body)
+        out[GTID_UUID], out[GTID_UUID + 1] = load32(data, body + 8), load32(data, start + 5)
+    elif type == GTID:
+        out[GTID_NUMBER] = load64(data, body + 17)
+        out[GTID_UUID], out[GTID_UUID + 1] = load64(data, body + 1), load64(data, body + 9)
+    if type != MARIADB_GTID and end - body >= 49:
+        return load(data, body + 42, 7) & ~(1 << 55)
+    return max(load32(data, start) * 1_000_000, state[TIME])
 
 
 @helper
@@ -179,13 +225,14 @@ def walk(
     last_written: OutInts,
     out: Grid,
     savepoints: Grid,
+    gtids: Grid,
 ) -> int:
     """Returns the index of the first event that it can't handle, with HERE already past it.
 
     `last_written` keeps, for each slot, the last transaction that had rows for it. A savepoint is
     its sequence number and the span of its name.
     """
-    state[ROW_EVENTS] = state[SAVEPOINTS] = 0
+    state[ROW_EVENTS] = state[SAVEPOINTS] = state[GTIDS] = 0
     for index in range(first, len(events)):
         start, length = split_span(events[index])
         type, body = load8(data, start + 4), start + EVENT_HEADER
@@ -201,17 +248,19 @@ def walk(
             state[HERE] += (next_offset - state[HERE]) & 0xFFFFFFFF
         elif not state[IN_PAYLOAD] and type != FORMAT_DESCRIPTION:
             state[HERE] += length  # MariaDB 11.4 gives no offset inside a transaction.
+        if not state[IN_PAYLOAD]:
+            # Its time, its server, and its last bytes, which hold its checksum if it has one.
+            state[EVENT_DIGEST] = load64(data, start + length - 8) ^ load32(data, start) << 32
+            state[EVENT_DIGEST] ^= load32(data, start + 5)
+            state[EVENT_SIZE] = length
         state[SEQUENCE] += 1
 
         if GTID <= type <= ANONYMOUS_GTID or type == TAGGED_GTID or type == MARIADB_GTID:  # noqa: SIM109
-            time = max(load32(data, start) * 1_000_000, state[TIME])
-            if type == TAGGED_GTID:
-                time = _tagged_commit_time(data, body)
-            elif type != MARIADB_GTID and end - body >= 49:
-                time = load(data, body + 42, 7) & ~(1 << 55)
+            time = _read_gtid(data, type, start, end, state, gtids[state[GTIDS]])
             if state[GROUP] or state[BOUNDARY] >= state[STOP_ORDINAL] or time > state[STOP_TIME]:
                 return index
             state[GROUP], state[SEQUENCE], state[TIME] = OPENED, 0, time
+            state[GTIDS] += 1
             if type == MARIADB_GTID:
                 _read_mariadb_flags(data, body, end, state)
         elif state[GROUP] == CLOSED:

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import takewhile
 
 import numpy as np
@@ -16,7 +17,7 @@ from tailrace.wire.metadata import TableMap
 from tailrace.wire.packets import Packets, span_of, split_span
 from tailrace.wire.pending import Pending, Rows, Transaction, join
 from tailrace.wire.rows import Malformed
-from tailrace.wire.runs import Mishap, Recall, Run, Statement
+from tailrace.wire.runs import NO_GTIDS, Mishap, Recall, Run, Statement
 
 NEVER = 2**62
 FIRST_EVENT = 4
@@ -51,6 +52,7 @@ class EventReader:
         self.dump_start = start
         self.stopped = False
         self._file = start
+        self._gtids = [NO_GTIDS]  # Of the transactions that no run has ended yet.
         self._state = ev.new_state()
         self._state[[ev.HERE, ev.BOUNDARY]] = start.ordinal
         self._state[[ev.STOP_ORDINAL, ev.STOP_TIME]] = stop_ordinal, stop_time
@@ -91,15 +93,20 @@ class EventReader:
             ) from error
 
     def _boundary(self) -> Position:
-        return self._file.moved_to(int(self._state[ev.BOUNDARY]))
+        position = self._file.moved_to(int(self._state[ev.BOUNDARY]))
+        size, digest = self._state[ev.BOUNDARY_SIZE : ev.BOUNDARY_DIGEST + 1].tolist()
+        return replace(position, witness=(size, digest)) if size else position
 
     def _walk(self, data: Bytes, events: Ints) -> Iterator[Run]:
         state, index = self._state, 0
         found = np.empty((len(events), ev.ROW_EVENT_SIZE), np.int64)
         savepoints = np.empty((len(events), 2), np.int64)
+        gtids = np.empty((len(events), ev.GTID_SIZE), np.int64)
         while index < len(events) and not self.stopped:
             known = self._ids, self._map_bytes, self._last_written
-            index = ev.walk(data, events, index, state, *known, found, savepoints)
+            index = ev.walk(data, events, index, state, *known, found, savepoints, gtids)
+            if state[ev.GTIDS]:
+                self._gtids.append(gtids[: state[ev.GTIDS]].copy())
             count, self._run.at_head = state[ev.ROW_EVENTS], False
             rows, found = Rows(data, found[:count]), found[count:]
             self._pending.add(rows, int(state[ev.BOUNDARY]), bool(state[ev.DOUBTFUL]))
@@ -120,12 +127,16 @@ class EventReader:
     def _finish(self) -> Iterator[Run]:
         self._pending.add(join([]), int(self._state[ev.BOUNDARY]), False)
         run, parts, self._run = self._run, self._pending.take(), self._new_run()
+        gtids = np.concatenate(self._gtids)
+        ended = np.searchsorted(gtids[:, ev.ORDINAL], self._run.end.ordinal)
+        run.gtids, self._gtids = gtids[:ended], [gtids[ended:]]
         # Until the file's own header has been checked, the start position means nothing.
         if not self._described or self._run.end.ordinal < self._wanted:
             return
         if run.end.ordinal < self._wanted:
             kept = (Rows(p.data, p.events[p.events[:, ev.ORDINAL] >= self._wanted]) for p in parts)
             parts = [part for part in kept if len(part.events)]
+            run.gtids = run.gtids[run.gtids[:, ev.ORDINAL] >= self._wanted]
             run.statements = [each for each in run.statements if each.ordinal >= self._wanted]
             run.mishaps = [each for each in run.mishaps if each.ordinal >= self._wanted]
 
@@ -166,7 +177,7 @@ class EventReader:
             # DMS's checkpoints point at a commit.
             if type not in _MARKERS and type != ev.XID:
                 self._mishap(None, f"an event of type {type} outside any transaction")
-            state[ev.BOUNDARY] = state[ev.HERE]
+            ev.move_boundary(state)
         elif type == ev.TABLE_MAP:
             self._bind(int.from_bytes(body[:6], "little"), bytes(body[8:]))
         elif type == ev.PAYLOAD and not state[ev.IN_PAYLOAD]:
@@ -193,13 +204,15 @@ class EventReader:
             if target.file != self._file.file:
                 if self._state[ev.GROUP] != ev.CLOSED:  # A crash cut the file short.
                     self._roll_back()
+                    self._gtids = [np.concatenate(self._gtids)[:-1]]
                 self._file = target
                 self._state[[ev.HERE, ev.BOUNDARY]] = target.ordinal
+                self._state[ev.BOUNDARY_SIZE] = 0
 
     def _describe(self, created: int) -> None:
         if self._file.file_created not in (0, created):
             raise LogMismatch
-        self._file = Position(self._file.ordinal, self._file.file, created)
+        self._file = replace(self._file, file_created=created)
         self._state[ev.BOUNDARY] = self._state[ev.HERE]
         self._run.end, self._described = self._boundary(), True
 

@@ -2,11 +2,16 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from tailrace.model.position import Position
 from tailrace.model.schema import TableName
+from tailrace.wire.event_walk import GTID_SIZE
 from tailrace.wire.kernel import Bytes, Grid
 from tailrace.wire.metadata import TableMap
 from tailrace.wire.pending import Transaction
+
+NO_GTIDS = np.empty((0, GTID_SIZE), np.int64)
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,7 @@ class Run:
     mishaps: list[Mishap] = field(default_factory=list)
     at_head: bool = False
     recall: Recall | None = None  # What belongs between this run and the next.
+    gtids: Grid = field(default_factory=lambda: NO_GTIDS)  # Of the transactions that it ends.
     commits_xa: bool = False
     # The XA transactions that the reader has seen prepared, and not yet decided.
     prepared: dict[bytes, Transaction] = field(default_factory=dict)
