@@ -1,8 +1,10 @@
 """What a DDL statement does to one table. Values are in the text form of `Default.value`."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
+from tailrace.model.position import Position
 from tailrace.model.schema import TableName, TableSchema
 
 
@@ -106,3 +108,18 @@ class Alteration:
                 if (old.kind, old.scale) != (column.kind, column.scale):
                     unclear = unclear or f"column {column.name} was added and then retyped"
         return replace(both, origins=origins, unclear=unclear)
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A DDL statement in the log. What it does depends on the tables as they were just before."""
+
+    position: Position  # Where its transaction begins.
+    what: str  # Its first words. The rest may hold data.
+    # From tables and the databases' default collations, to alterations and new defaults.
+    interpret: Callable[
+        [Mapping[TableName, TableSchema], Mapping[str, str]],
+        tuple[list[Alteration], dict[str, str | None]],
+    ]
+    # From a table and the history of an online schema change's copy, to what the swap amounts to.
+    swap: Callable[[TableSchema, Alteration], Alteration]

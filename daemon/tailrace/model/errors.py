@@ -75,6 +75,10 @@ class Unreplayable(TableError):
     """Something in the log that a load taken after it would not have to replay."""
 
 
+class Outdated(Unreplayable):
+    """The table's rows changed in a way that the log doesn't spell out. A new load mends that."""
+
+
 class BadValue(Exception):
     """A value in a batch can't be converted. Whoever knows the table makes it a TableError."""
 

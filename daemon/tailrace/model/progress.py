@@ -1,8 +1,9 @@
 """How far each table has come. These objects are what a checkpoint stores."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
+from tailrace.model.alteration import Alteration
 from tailrace.model.position import Position
 from tailrace.model.schema import TableName, TableSchema
 from tailrace.model.share import Share, choice_sql
@@ -88,7 +89,21 @@ class TableState:
     share: Share | None = None  # None for the whole table.
     # It is being loaded again beside its live rows, which stay as they are until `promote`.
     staged: bool = False
+    defined: int = 0  # The ordinal of the last DDL that `schema` includes.
+    skips: int = 0  # The ordinal of a transaction that the user has told the table to get past.
 
     @property
     def name(self) -> TableName:
         return self.schema.name
+
+
+@dataclass(frozen=True)
+class Tracking:
+    """What following DDL takes, besides the task's tables."""
+
+    defined: int = 0  # The ordinal of the last DDL that this includes.
+    databases: dict[str, str] = field(default_factory=dict)  # Their default collations.
+    # The working tables of online schema changes, each with all that was done to it.
+    helpers: tuple[tuple[TableName, Alteration], ...] = ()
+    # Dropped on the source while the task couldn't yet drop them on the target.
+    doomed: tuple[TableName, ...] = ()

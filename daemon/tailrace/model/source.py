@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tailrace.model.alteration import Definition
 from tailrace.model.changes import Fault, Piece
 from tailrace.model.position import Position
 from tailrace.model.progress import Segment
@@ -42,12 +43,16 @@ class Survey:
     """What a stretch of the log did to some tables."""
 
     written: set[TableName] = field(default_factory=set)  # Perhaps only by a cascade.
-    faults: list[Fault] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)  # DDL is one too.
+    # For each table that DDL may have given another definition, the first such statement.
+    redefined: dict[TableName, Fault] = field(default_factory=dict)
+    created: set[TableName] = field(default_factory=set)  # Where that statement made the table.
 
 
 class Source(Protocol):
     server: str  # Tells this server's log from any other's.
     clock_lead: float  # Seconds by which its clock is ahead of ours.
+    logs_cascades: bool  # Whether the rows that a foreign key changes are in the log.
 
     async def open(self) -> None: ...
 
@@ -62,6 +67,9 @@ class Source(Protocol):
     def load_order(self, table: TableName) -> int: ...
 
     async def describe(self, table: TableName) -> TableSchema: ...
+
+    async def databases(self) -> dict[str, str]:
+        """Each one's default collation."""
 
     def share(self, table: TableSchema) -> Share | None:
         """The rows that the task's rules choose. Raises ConfigError if they don't fit the table."""
@@ -102,8 +110,9 @@ class Source(Protocol):
         """The position that a user's text or time names."""
 
     async def survey(
-        self, tables: Sequence[TableSchema], start: Position, end: Position
-    ) -> Survey: ...
+        self, tables: Sequence[TableSchema], start: Position, end: Position, defined: int = 0
+    ) -> Survey:
+        """It passes over DDL at the ordinal `defined`."""
 
     def subscribe(self, subscription: Subscription) -> None:
         """It holds for all of the log that lies past any mark taken afterwards."""
@@ -112,5 +121,9 @@ class Source(Protocol):
 
     def changes(
         self, start: Position, stop: Position | datetime | None
-    ) -> AsyncGenerator[Piece, None]:
-        """The log from `start`. It ends only at `stop`."""
+    ) -> AsyncGenerator[Piece | Definition, None]:
+        """The log from `start`. It ends only at `stop`.
+
+        A definition follows a piece that ends where it begins. Subscriptions that are changed
+        before the next piece is asked for hold from that definition on.
+        """

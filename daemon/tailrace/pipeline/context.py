@@ -9,22 +9,26 @@ import structlog
 from tailrace.config.error_settings import ErrorPolicy
 from tailrace.config.settings import TargetTablePrepMode, UnloggedCascades
 from tailrace.config.task import Task
-from tailrace.model.errors import TableError
+from tailrace.model.errors import Outdated, TableError, Unreplayable
 from tailrace.model.position import Position
 from tailrace.model.progress import Claim, Phase, TableState
-from tailrace.model.schema import Cascade, TableName, TableSchema
+from tailrace.model.schema import Action, Cascade, TableName, TableSchema
 from tailrace.model.source import Source, Subscription
 from tailrace.model.target import Target
 from tailrace.pipeline.ledger import Ledger, Update
 
 log = structlog.get_logger()
 
-MOST_RESTARTS = 3
+MOST_RESTARTS = 10
+_WAYS_ON = ("retry", "reload")
 NOWHERE = Position(0, "")  # Stands for a load's position in a task that has no log.
 
 
 class StartOver(Exception):
     """Reconnect at once and resume from the checkpoint, which takes stock of the tables again."""
+
+    def __init__(self, reloads: Iterable[TableName] = ()) -> None:
+        self.reloads = list(reloads)
 
 
 @dataclass
@@ -35,6 +39,9 @@ class Context:
     ledger: Ledger
     rows_in_flight: Counter[TableName] = field(default_factory=Counter)
     shared: set[str] = field(default_factory=set)  # The destinations with shares at the start.
+    # Selected tables that join once the log has been applied this far, unless its DDL brings them.
+    deferred: list[TableName] = field(default_factory=list)
+    deferred_until: Position = NOWHERE
     has_progressed: bool = False  # A segment or a window has been committed.
 
     async def save(self, update: Update) -> None:
@@ -88,8 +95,21 @@ class Context:
             chain = tuple(cascade for cascade in schema.cascades if cascade not in followed)
             is_whole = all(cascade.child in self.ledger.tables for cascade in chain)
             fatal = () if is_whole else chain
-        ignored = self.task.tailrace.unlogged_cascades is UnloggedCascades.IGNORE
-        return Subscription(schema, followed, () if ignored else fatal)
+        if self.task.tailrace.unlogged_cascades is UnloggedCascades.IGNORE:
+            rekeying = (cascade for cascade in fatal if cascade.on_update is not Action.NONE)
+            fatal = tuple(replace(cascade, on_delete=Action.NONE) for cascade in rekeying)
+        return Subscription(schema, followed, fatal)
+
+    def reloads(self, table: TableState, error: TableError) -> bool:
+        """Whether the table is loaded again after this error, rather than suspended."""
+        if not isinstance(error, Unreplayable) or not self.task.migration_type.loads:
+            return False
+        if table.restarts >= MOST_RESTARTS:
+            return False
+        if table.high and (error.ordinal or 0) < table.high.ordinal:
+            return True
+        is_ours = table.claim is not Claim.SHARED
+        return isinstance(error, Outdated) and is_ours and self.task.tailrace.auto_reload
 
     def suspended(
         self, table: TableState, error: TableError, position: Position | None
@@ -101,12 +121,13 @@ class Context:
         reason = str(error)
         if error.table != table.name:
             reason = f"it shares a chain of cascades with {error.table}: {reason}"
+        retry, reload = (f"`tailrace {verb} {self.task.name} {table.name}`" for verb in _WAYS_ON)
         if not self.task.migration_type.loads:
-            way_on = "to go on, copy it afresh and run with --start-type start-replication"
+            way_on = f"to go on, run {retry}, or copy it afresh and use start-replication"
         elif position:
-            way_on = f"to go on, run `tailrace reload {self.task.name} {table.name}`"
+            way_on = f"to go on, run {retry} or {reload}"
         else:
-            way_on = "the next run tries it again"
+            way_on = f"the next run tries it again, and so does {retry}"
         return replace(table, phase=Phase.SUSPENDED, position=position, error=f"{reason}; {way_on}")
 
     def reset(self, table: TableState, update: Update, *, asked: bool = False) -> None:
@@ -121,10 +142,26 @@ class Context:
             )
             update.tables([self.suspended(table, error, table.position or NOWHERE)])
         else:
-            waiting = TableState(
-                table.schema, claim=table.claim, restarts=0 if asked else table.restarts
-            )
-            update.without_load(table).tables([waiting])
+            update.without_load(table).tables([self.waiting(table, asked=asked)])
+
+    def waiting(self, table: TableState, *, asked: bool = False) -> TableState:
+        """A table that readers may be using keeps its rows until the new ones are ready."""
+        is_live = table.staged or table.finished or table.defined or self.is_caught_up(table)
+        stages = self.target.traits.stages_reloads and self.task.migration_type.streams
+        return TableState(
+            table.schema,
+            claim=table.claim,
+            restarts=0 if asked or self.is_caught_up(table) else table.restarts,
+            staged=bool(stages and is_live and table.claim in (Claim.TABLE, Claim.ROWS)),
+        )
+
+    def newcomer(self, schema: TableSchema, update: Update) -> TableState:
+        """A table that joins the task takes over what an earlier one of its name left."""
+        if left := self.ledger.left.get(schema.name):
+            update.left(schema.name, None)
+        table = self.waiting(left, asked=True) if left else TableState(schema)
+        update.tables([table])
+        return table
 
     def applied(self, table: TableState) -> Position | None:
         if table.phase is Phase.STREAMING and table.position and self.ledger.position:

@@ -26,7 +26,7 @@ class Stretch:
 
     @property
     def is_empty(self) -> bool:
-        return not (self.label.nbytes or self.label.faults or self.label.created)
+        return not (self.label.nbytes or self.label.faults)
 
 
 @dataclass(eq=False)
@@ -56,9 +56,14 @@ class Lane:
 
     @property
     def has_window(self) -> bool:
-        if self.ready_from is None or self.reach < self.ready_from:
+        least = self.ready_from
+        if least is None or self.reach < least:
             return False
-        return any(stretch.label.end for stretch in self)
+        return any(stretch.label.end and stretch.label.end >= least for stretch in self)
+
+    def first_fault(self) -> Fault | None:
+        faults = (fault for stretch in self for fault in stretch.label.faults)
+        return next((f for f in faults if f.ordinal >= self.floors[f.table]), None)
 
     def wanted(self, changes: Iterable[Changes], since: int = 0) -> list[Changes]:
         ours = (batch for batch in changes if batch.table in self.floors)
@@ -66,14 +71,14 @@ class Lane:
             part for batch in ours if (part := batch.since(max(since, self.floors[batch.table])))
         ]
 
-    def add(self, piece: Piece, changes: list[Changes], created: list[TableName]) -> int:
+    def add(self, piece: Piece, changes: list[Changes]) -> int:
         """Append the lane's share of a piece, and return the memory that it takes."""
         if piece.end and piece.end < self.reach:
             return 0
         changes = self.wanted(changes, self.reach.ordinal)
         faults = [fault for fault in piece.faults if self._is_news(fault)]
         nbytes = sum(batch.nbytes for batch in changes)
-        label = Label(self.reach.ordinal, piece.end, piece.time, nbytes, faults, created)
+        label = Label(self.reach.ordinal, piece.end, piece.time, nbytes, faults, [])
         stretch = Stretch(label, changes)
         if stretch.is_empty:
             if not piece.end or vars(piece.end) == vars(self.reach):
@@ -90,8 +95,10 @@ class Lane:
         floor = self.floors.get(fault.table)
         if floor is None or fault.ordinal < max(floor, self.reach.ordinal):
             return False
-        # A table stops at its first fault, so later ones would only take memory.
-        if floor <= self._faulted.get(fault.table, -1) <= fault.ordinal:
+        # A table stops at its first fault, so later ones would only take memory. That is, unless
+        # its floor has yet to rise to its low mark.
+        is_settled = self.durable_name or self.ready_from
+        if is_settled and floor <= self._faulted.get(fault.table, -1) <= fault.ordinal:
             return False
         self._faulted[fault.table] = fault.ordinal
         return True

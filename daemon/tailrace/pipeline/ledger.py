@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from tailrace.model.errors import ActionNeeded
 from tailrace.model.position import Position
-from tailrace.model.progress import Records, RecordUpdate, Segment, TableState
+from tailrace.model.progress import Records, RecordUpdate, Segment, TableState, Tracking
 from tailrace.model.schema import TableName
 
 FORMAT_VERSION = 1
@@ -33,6 +33,7 @@ class Counts:
     updates: int = 0
     deletes: int = 0
     zero_dates: int = 0
+    ddls: int = 0
 
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(*map(sum, zip(vars(self).values(), vars(other).values(), strict=True)))
@@ -43,7 +44,9 @@ Key = tuple[Any, ...]
 _TYPES = {
     "task": Header,
     "position": Position,
+    "tracking": Tracking,
     "table": TableState,
+    "left": TableState,
     "changes": Counts,
     "segment": Counts,
 }
@@ -66,6 +69,14 @@ class Update:
 
     def position(self, position: Position | None) -> "Update":
         self.values["position",] = position
+        return self
+
+    def tracking(self, tracking: Tracking | None) -> "Update":
+        self.values["tracking",] = tracking
+        return self
+
+    def left(self, name: TableName, table: TableState | None) -> "Update":
+        self.values["left", *name] = table
         return self
 
     def tables(self, tables: Iterable[TableState]) -> "Update":
@@ -101,6 +112,8 @@ class Ledger:
     def __init__(self, records: Records) -> None:
         self.records = dict(records)
         self.tables: dict[TableName, TableState] = {}
+        # Tables that the source no longer has by that name, and the target still does.
+        self.left: dict[TableName, TableState] = {}
         self.revision = 0
         self._values: dict[Key, Any] = {}
         version = json.loads(records.get('["task"]', "{}")).get("version", FORMAT_VERSION)
@@ -115,10 +128,12 @@ class Ledger:
 
     def _set(self, key: Key, value: Any) -> None:
         self._values[key] = value
-        if key[0] == "table" and value:
-            self.tables[value.name] = value
-        elif key[0] == "table":
-            self.tables.pop(TableName(*key[1:]), None)
+        if key[0] in ("table", "left"):
+            tables = self.tables if key[0] == "table" else self.left
+            if value:
+                tables[value.name] = value
+            else:
+                tables.pop(TableName(*key[1:]), None)
 
     def accept(self, update: Update) -> None:
         for (key, value), (name, text) in zip(
@@ -139,6 +154,10 @@ class Ledger:
     def position(self) -> Position | None:
         """Every streaming table has the changes before this."""
         return self._values.get(("position",))
+
+    @property
+    def tracking(self) -> Tracking:
+        return self._values.get(("tracking",)) or Tracking()
 
     def changes(self, table: TableName) -> Counts:
         return self._values.get(("changes", *table)) or Counts()

@@ -50,6 +50,10 @@ def cache_name(context: Context, table: TableState) -> str:
     return f"{context.ledger.header.id} {table.name} {table.load_time}"
 
 
+class _Overtaken(TableError):
+    """The table's cache already holds something that can't be replayed."""
+
+
 class Loader:
     def __init__(self, context: Context, sorter: Sorter | None) -> None:
         """A task that doesn't stream has no sorter."""
@@ -59,6 +63,7 @@ class Loader:
         self.slots = asyncio.Semaphore(self.workers)  # One for each segment or key build.
         self.taking_several = asyncio.Lock()
         self._open_groups = asyncio.Semaphore(self.workers)
+        self.busy: set[TableName] = set()  # Queued or being loaded. The caller adds them.
 
     async def load(self, groups: list[list[TableName]]) -> None:
         def order(group: list[TableName]) -> int:
@@ -69,10 +74,10 @@ class Loader:
 
     async def _load_group(self, names: list[TableName]) -> None:
         async with self._open_groups:
-            while not await _GroupLoad(self, names).run():
-                log.warning(
-                    "load starts over", tables=names, reason="the table's definition changed"
-                )
+            rest = names
+            while rest and not await _GroupLoad(self, rest).run():
+                rest = [name for name in rest if name in self.context.ledger.tables]
+        self.busy.difference_update(names)
 
 
 class _GroupLoad:
@@ -112,9 +117,19 @@ class _GroupLoad:
         if self._sorter and self._lane:
             await self._sorter.drop_cache(self._lane)
         update, tables = Update(), self._tables
-        again = tables[0].restarts < MOST_RESTARTS and await self._redefined()
+        present = await self._source.selected_tables()
+        gone = [table for table in tables if table.name not in present]
+        again = gone or (
+            tables[0].restarts < MOST_RESTARTS
+            and (isinstance(error, _Overtaken) or await self._redefined())
+        )
         for table in tables:
-            if again:
+            if table in gone and self._sorter:
+                log.warning("table gone from the source", table=str(table.name))
+                self._source.unsubscribe(table.name)
+                update.without_table(table).left(table.name, table)
+            elif again and table not in gone:
+                log.warning("load starts over", table=str(table.name), reason=error.message)
                 self._context.reset(replace(table, restarts=table.restarts + 1), update)
             else:
                 # Rows that were loaded among the user's own must not be loaded a second time.
@@ -124,7 +139,8 @@ class _GroupLoad:
                 position = (table.position or NOWHERE) if mixed else None
                 update.tables([self._context.suspended(table, error, position)])
         await self._context.save(update)
-        return any(table.phase is Phase.SUSPENDED for table in self._tables)
+        left = (self._context.ledger.tables.get(name) for name in self._names)
+        return any(table and table.phase is Phase.SUSPENDED for table in left)
 
     async def _redefined(self) -> bool:
         try:
@@ -163,6 +179,11 @@ class _GroupLoad:
         """Returns the table with its plan, and whether its load must be pinned."""
         schema = await self._source.describe(table.name)
         intent = await take_table(self._context, table, schema)
+        staged = bool(
+            table.staged and intent.existing and table.claim is not Claim.NONE and not intent.others
+        )
+        if staged:
+            intent = replace(intent, preparation=Preparation.CREATE, claim=table.claim)
         claim, existing, share = intent.claim, intent.existing, intent.share
         plan = await self._source.plan(schema)
         # The claim comes first, so that a crash can't leave a table that nobody owns.
@@ -173,6 +194,7 @@ class _GroupLoad:
             schema=schema,
             claim=claim,
             share=share,
+            staged=staged,
             rules=rules.fingerprint(schema),
             segments=rules.segments(schema, plan.segments),
             estimated_rows=plan.estimated_rows,
@@ -202,7 +224,10 @@ class _GroupLoad:
                 else self._lane.reach
             )
             self._lane.durable_name = cache_name(self._context, tables[0])
-        await self._context.save(Update().tables(replace(t, position=low) for t in tables))
+        update = Update().tables(replace(table, position=low) for table in tables)
+        for table in tables:  # A segment of an abandoned load may have committed late.
+            update.without_load(table)
+        await self._context.save(update)
         for table in tables:
             log.info(
                 "load started",
@@ -213,7 +238,7 @@ class _GroupLoad:
 
     async def _refuse_if_redefined(self) -> None:
         if await self._redefined():
-            raise TableError(self._names[0], "its definition keeps changing during its load")
+            raise TableError(self._names[0], "its definition changed during its load")
 
     def _unfinished(self) -> list[tuple[TableState, Segment]]:
         finished = {t.name: self._context.ledger.finished_segments(t) for t in self._tables}
@@ -250,6 +275,8 @@ class _GroupLoad:
                 raise TableError(name, message, hint="convert it to InnoDB, or give it a key")
 
     async def _copy(self, table: TableState, segment: Segment, reader: SegmentReader) -> None:
+        if self._lane and (fault := self._lane.first_fault()):
+            raise _Overtaken(fault.table, fault.message, hint=fault.hint)
         rows = zero_dates = 0
         in_flight = self._context.rows_in_flight
 
@@ -295,8 +322,8 @@ class _GroupLoad:
             await self._target.finish_load(table)
         if self._sorter and self._lane:
             table = self._tables[0]
-            at_once = self._target.traits.replays_at_once
-            self._lane.ready_from = (at_once and table.high) or table.position
+            marks = [table.position, table.high if self._target.traits.replays_at_once else None]
+            self._lane.ready_from = max(filter(None, marks))
             self._sorter.changed.set()
         else:
             for table in self._tables:

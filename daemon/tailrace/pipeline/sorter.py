@@ -62,6 +62,9 @@ class Sorter:
         self.caches.append(Lane(start, dict.fromkeys(tables, start.ordinal), durable_name))
         return self.caches[-1]
 
+    def lane_of(self, table: TableName) -> Lane | None:
+        return next((lane for lane in (*self.caches, self.main) if table in lane.floors), None)
+
     async def drop_cache(self, lane: Lane) -> None:
         async with self._spilling:
             self.caches.remove(lane)
@@ -75,14 +78,14 @@ class Sorter:
             self.main.floors.update(dict.fromkeys(lane.floors, lane.reach.ordinal))
 
     async def add(self, piece: Piece) -> None:
-        self.in_memory += self.main.add(piece, piece.changes, piece.created)
+        self.in_memory += self.main.add(piece, piece.changes)
         by_table: dict[TableName, list[Changes]] = {}
         for batch in piece.changes if self.caches else ():
             by_table.setdefault(batch.table, []).append(batch)
         for lane in self.caches:
             if not lane.closed:
                 changes = [batch for table in lane.floors for batch in by_table.get(table, ())]
-                self.in_memory += lane.add(piece, changes, [])
+                self.in_memory += lane.add(piece, changes)
                 if lane.closing:
                     self.hand_over(lane)
         self.changed.set()
@@ -122,7 +125,7 @@ class Sorter:
             labels[0].time,
             sum(label.nbytes for label in labels),
             [fault for label in labels for fault in label.faults],
-            [table for label in labels for table in label.created],
+            [],
         )
         changes = lane.wanted(batch for stretch in run for batch in stretch.changes)
         lane.spilled.append(stretch := Stretch(label, [], arrived=run[0].arrived))

@@ -1,6 +1,6 @@
 """The binlog as pieces of changes and faults."""
 
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,12 +12,14 @@ import pyarrow as pa
 from tailrace.config.task import Task
 from tailrace.connect.mysql import MySql
 from tailrace.connect.pool import Pool
+from tailrace.model.alteration import Alteration, Definition
 from tailrace.model.changes import Fault, Piece
 from tailrace.model.errors import BadValue
 from tailrace.model.position import Position
 from tailrace.model.schema import TableName, TableSchema
 from tailrace.model.source import Subscription, Survey
-from tailrace.source import marks
+from tailrace.source import catalog, marks
+from tailrace.source.ddl.context import Session
 from tailrace.source.dump import THREAD_BYTES
 from tailrace.source.glossary import Interpreter
 from tailrace.source.recall import read_committed
@@ -67,7 +69,7 @@ class Binlog:
 
     async def changes(
         self, start: Position, stop: Position | datetime | None
-    ) -> AsyncGenerator[Piece, None]:
+    ) -> AsyncGenerator[Piece | Definition, None]:
         limits = {}
         if isinstance(stop, Position):
             limits["stop_ordinal"] = stop.ordinal
@@ -86,12 +88,15 @@ class Binlog:
                     decoded = await self._interpreter.decode(
                         work, in_thread=len(run.data) > THREAD_BYTES
                     )
-                faults, created = await self._read_statements(run, watchlist)
+                faults, definitions = await self._read_statements(run, watchlist)
                 end = run.end.ordinal
                 committed = [part for batch in decoded.changes if (part := batch.before(end))]
-                yield Piece(
-                    committed, faults + decoded.faults, created, run.end, run.time, run.at_head
-                )
+                faults += decoded.faults
+                for definition, _ in definitions:
+                    yield Piece(committed, faults, end=definition.position, time=run.time)
+                    yield definition
+                    committed, faults = [], []
+                yield Piece(committed, faults, end=run.end, time=run.time, at_head=run.at_head)
                 if unfinished := [part for batch in decoded.changes if (part := batch.since(end))]:
                     yield Piece(unfinished)
                 if (
@@ -108,7 +113,7 @@ class Binlog:
                 await marks.now(connection) > deadline and await marks.head(connection) <= position
             )
 
-    async def survey(self, tables: Sequence[TableSchema], start: Position, end: Position) -> Scan:
+    async def survey(self, tables: Sequence[TableSchema], start: Position, end: Position, defined: int = 0) -> Scan:
         watchlist = Watchlist((Subscription(t, fatal=t.cascades) for t in tables), self._fold)
         survey = Scan()
         if start < end:
@@ -116,34 +121,52 @@ class Binlog:
                 read_committed(self._task, self._pool, start, stop_ordinal=end.ordinal)
             ) as log:
                 async for run in log:
-                    faults, _ = await self._read_statements(run, watchlist)
+                    faults, definitions = await self._read_statements(run, watchlist)
                     survey.faults += faults
+                    for definition, effect in definitions:
+                        if definition.position.ordinal != defined:
+                            self._note_definition(survey, watchlist, definition, effect)
                     survey.commits_xa |= run.commits_xa
                     for slot in np.unique(run.row_events[:, SLOT]):
                         if watch := watchlist.watch(run.maps[slot].name):
                             survey.written.update(watch.dependants)
         return survey
 
+    def _note_definition(
+        self, survey: Survey, watchlist: Watchlist, definition: Definition, effect: Effect
+    ) -> None:
+        made = {TableName(*map(self._fold, name)) for name in effect.created}
+        cause = f"the binlog has {effect.what} at {definition.position}"
+        named = [*effect.tables, *effect.created, *watchlist.in_schemas(effect.schemas)]
+        for fault in watchlist.faults(named, definition.position.ordinal, cause):
+            survey.faults.append(fault)
+            if effect.what != "TRUNCATE TABLE" and fault.table not in survey.redefined:
+                survey.redefined[fault.table] = fault
+                survey.created |= made & {fault.table}
+
     async def _read_statements(
         self, run: Run, watchlist: Watchlist
-    ) -> tuple[list[Fault], list[TableName]]:
-        faults, created = [], []
+    ) -> tuple[list[Fault], list[tuple[Definition, Effect]]]:
+        faults, definitions = [], []
         for mishap in run.mishaps:
             cause = f"the binlog has {mishap.what} at {run.end.moved_to(mishap.ordinal)}"
             faults += watchlist.faults(mishap.tables, mishap.ordinal, cause)
         for statement in run.statements:
             where = run.end.moved_to(statement.ordinal)
-            effect = await self._effect(statement)
-            faults += watchlist.statement_faults(
-                effect, statement.ordinal, str(where), self._has_code
-            )
-            created += [TableName(*map(self._fold, name)) for name in effect.created]
-        return faults, created
+            sql, session = await self._decode(statement)
+            effect = effect_of(sql, session.database, session.sql_mode, session.server)
+            if effect.is_definition:
+                definitions.append((_definition(where, effect, sql, session), effect))
+            elif effect.writes_rows or effect.unknown:
+                faults += watchlist.statement_faults(effect, where, await self._may_have_code())
+            self._has_code |= effect.defines_code
+        return faults, definitions
 
-    async def _effect(self, statement: Statement) -> Effect:
+    async def _decode(self, statement: Statement) -> tuple[str, Session]:
         charset = "utf8mb4"
-        if not statement.text.isascii():
-            async with self._pool.borrow() as connection:
+        async with self._pool.borrow() as connection:
+            server = await catalog.describe_server(connection)
+            if not statement.text.isascii():
                 sql = "SELECT character_set_name FROM information_schema.collations WHERE id = %s"
                 charset = await connection.value(sql, statement.collation) or charset
         try:
@@ -152,9 +175,27 @@ class Binlog:
             sql = (await self._interpreter.decode(convert, in_thread=False))[0].as_py()
         except BadValue:  # A binary string in it.
             sql = statement.text.decode(errors="replace")
-        effect = effect_of(sql, statement.database, statement.sql_mode)
-        self._has_code |= effect.defines_code
-        if effect.writes_rows and not self._has_code:
+        zone = statement.time_zone or None
+        return sql, Session(
+            server, statement.database, statement.sql_mode, zone, client_charset=charset
+        )
+
+    async def _may_have_code(self) -> bool:
+        if not self._has_code:
             async with self._pool.borrow() as connection:
                 self._has_code = bool(await connection.value(_MAY_HAVE_CODE))
-        return effect
+        return self._has_code
+
+
+def _definition(where: Position, effect: Effect, sql: str, session: Session) -> Definition:
+    # Most runs meet no DDL, and start sooner without these.
+    from tailrace.source.ddl.interpret import interpret
+    from tailrace.source.ddl.online import swapped
+
+    def meaning(
+        tables: Mapping[TableName, TableSchema], databases: Mapping[str, str]
+    ) -> tuple[list[Alteration], dict[str, str | None]]:
+        outcome = interpret(sql, session, tables, databases)
+        return outcome.alterations, outcome.databases
+
+    return Definition(where, effect.what, meaning, partial(swapped, server=session.server))

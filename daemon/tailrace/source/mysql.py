@@ -14,6 +14,7 @@ from tailrace.config.task import Task
 from tailrace.connect.mysql import MySql, Refused
 from tailrace.connect.pool import Pool
 from tailrace.mapping.selection import Selection
+from tailrace.model.alteration import Definition
 from tailrace.model.changes import Piece
 from tailrace.model.errors import ConfigError, TableError, TransientError
 from tailrace.model.position import Position
@@ -39,6 +40,7 @@ class MySqlSource:
     def __init__(self, task: Task) -> None:
         self.server = ""
         self.clock_lead = 0.0
+        self.logs_cascades = False
         self._task = task
         self._pool = Pool(partial(self._connect, catalog.CATALOG_SESSION))
         self._readers = Pool(partial(self._connect, READER_SESSION))
@@ -75,6 +77,8 @@ class MySqlSource:
             self.clock_lead = await marks.now(connection) / 1e6 - time.time()
             if self._task.migration_type.streams:
                 self._list_commits = await marks.find_commit_lister(connection)
+                native = "SHOW GLOBAL VARIABLES LIKE 'innodb_native_foreign_keys'"
+                self.logs_cascades = any(row[1] == "OFF" for row in await connection.query(native))
         self._selection = Selection(self._task.mappings, self._ignores_case)
 
     def close(self) -> None:
@@ -114,6 +118,10 @@ class MySqlSource:
                 hint="exclude the table, or copy it with a full-load task",
             )
         return schema
+
+    async def databases(self) -> dict[str, str]:
+        async with self._pool.borrow() as connection:
+            return await catalog.database_collations(connection)
 
     def share(self, table: TableSchema) -> Share | None:
         rules = self._selection
@@ -224,8 +232,8 @@ class MySqlSource:
         async with self._pool.borrow() as connection:
             return await locate(self._task, self._pool, connection, where)
 
-    async def survey(self, tables: Sequence[TableSchema], start: Position, end: Position) -> Survey:
-        return await self._binlog.survey(tables, start, end)
+    async def survey(self, tables: Sequence[TableSchema], start: Position, end: Position, defined: int = 0) -> Survey:
+        return await self._binlog.survey(tables, start, end, defined)
 
     def subscribe(self, subscription: Subscription) -> None:
         self._binlog.subscribe(subscription)
@@ -235,7 +243,7 @@ class MySqlSource:
 
     def changes(
         self, start: Position, stop: Position | datetime | None
-    ) -> AsyncGenerator[Piece, None]:
+    ) -> AsyncGenerator[Piece | Definition, None]:
         return self._binlog.changes(start, stop)
 
 

@@ -39,6 +39,10 @@ class Effect:
     index: str = ""
     body: list[Token] = field(default_factory=list, repr=False)
 
+    @property
+    def is_definition(self) -> bool:
+        return bool(self.subject or (self.tables and not self.writes_rows))
+
 
 def effect_of(sql: str, database: str, sql_mode: int, server: Server | None = None) -> Effect:
     """Names are as the statement spells them."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from tailrace.model.changes import Fault
+from tailrace.model.position import Position
 from tailrace.model.schema import Cascade, TableName, TableSchema
 from tailrace.model.source import Subscription
 from tailrace.source.statements import Effect
@@ -54,18 +55,15 @@ class Watchlist:
                     found[dependant] = Fault(dependant, ordinal, message, hint)
         return list(found.values())
 
-    def statement_faults(
-        self, effect: Effect, ordinal: int, where: str, has_code: bool
-    ) -> list[Fault]:
+    def in_schemas(self, schemas: Iterable[str]) -> list[TableName]:
+        folded = set(map(self._fold, schemas))
+        return [name for name in self._watches if name.schema in folded] if folded else []
+
+    def statement_faults(self, effect: Effect, where: Position, has_code: bool) -> list[Fault]:
         """`has_code` is whether triggers, functions or views may exist on the source."""
         cause = f"the binlog has {effect.what} at {where}"
-        if effect.unknown or (effect.writes_rows and has_code):
+        hint = "keep binlog_format=ROW in every session"
+        if effect.unknown or has_code:
             cause += ", which may have changed any table through a trigger, function or view"
-            return self.faults(None, ordinal, cause, "keep binlog_format=ROW in every session")
-        if effect.writes_rows:
-            return self.faults(
-                effect.tables, ordinal, cause, "keep binlog_format=ROW in every session"
-            )
-        schemas = set(map(self._fold, effect.schemas))
-        dropped = [name for name in self._watches if name.schema in schemas] if schemas else []
-        return self.faults(effect.tables + dropped, ordinal, f"{cause}, and DDL is not replicated")
+            return self.faults(None, where.ordinal, cause, hint)
+        return self.faults(effect.tables, where.ordinal, cause, hint)

@@ -43,7 +43,7 @@ def interpret(
     create any table that it lacks, and other DDL on such a table is unclear.
     """
     outcome = Outcome(effect_of(sql, session.database, session.sql_mode, session.server))
-    if outcome.effect.subject or (outcome.effect.tables and not outcome.effect.writes_rows):
+    if outcome.effect.is_definition:
         _Interpreter(outcome, session, dict(tables), databases).run()
     return outcome
 
