@@ -27,6 +27,9 @@ TaskArgument = Annotated[
         "describe-replication-tasks`, or the name of a task that has run. Flags win over it.",
     ),
 ]
+TablesArgument = Annotated[
+    list[str] | None, typer.Argument(metavar="SCHEMA.TABLE", help="As the source names them.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 _TASK_FLAGS = {
@@ -153,14 +156,25 @@ def stop(flags: "Flags", task: TaskArgument = None) -> int:
 
 
 @_task_command
-def reload(
+def reload(flags: "Flags", task: TaskArgument = None, tables: TablesArgument = None) -> int:
+    """Load tables again: now, or at the next run if the task is stopped."""
+    from tailrace.cli.operate import ask_for
+    from tailrace.pipeline.requests import Verb
+
+    return ask_for(Verb.RELOAD, task, tables or [], flags)
+
+
+@_task_command
+def retry(
     flags: "Flags",
     task: TaskArgument = None,
-    tables: Annotated[
-        list[str] | None, typer.Argument(metavar="SCHEMA.TABLE", help="As the source names them.")
-    ] = None,
+    tables: TablesArgument = None,
+    skip_change: Annotated[
+        bool, typer.Option("--skip-change", help="Get past the change that suspended the table.")
+    ] = False,
 ) -> int:
-    """Load tables again: now, or at the next run if the task is stopped."""
-    from tailrace.cli.operate import reload_tables
+    """Let suspended tables go on from where they stopped, and replay their rejected rows."""
+    from tailrace.cli.operate import ask_for
+    from tailrace.pipeline.requests import Verb
 
-    return reload_tables(task, tables or [], flags)
+    return ask_for(Verb.SKIP if skip_change else Verb.RETRY, task, tables or [], flags)

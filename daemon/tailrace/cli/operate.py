@@ -1,4 +1,4 @@
-"""`tailrace status`, `stop` and `reload`: the commands that reach a task through its folder."""
+"""`tailrace status`, `stop`, `reload` and `retry`: commands that reach a task through its folder."""
 
 import json
 import sys
@@ -8,15 +8,17 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from tailrace.cli import process
-from tailrace.cli.progress import Meter, Progress
 from tailrace.config.load import Flags, TaskLocation, locate_task
 from tailrace.config.reading import shown
 from tailrace.config.task import MigrationType
 from tailrace.model.errors import ActionNeeded, ConfigError, TailraceError
 from tailrace.model.schema import TableName
 from tailrace.model.status import Status
+from tailrace.observe.progress import Progress
+from tailrace.observe.sentence import sentence
 from tailrace.observe.terminal import printable
 from tailrace.pipeline import control
+from tailrace.pipeline.requests import Request, Verb, submit
 
 
 def show_status(given: str | None, flags: Flags, watch: bool, as_json: bool) -> int:
@@ -27,7 +29,8 @@ def show_status(given: str | None, flags: Flags, watch: bool, as_json: bool) -> 
         if as_json:
             for progress in readings:
                 indent = None if watch else 2
-                print(json.dumps(progress.status, default=vars, indent=indent), flush=True)
+                document = {"summary": sentence(progress.status), **vars(progress.status)}
+                print(json.dumps(document, default=vars, indent=indent), flush=True)
         else:
             from tailrace.cli import live
 
@@ -39,10 +42,9 @@ def show_status(given: str | None, flags: Flags, watch: bool, as_json: bool) -> 
 
 
 def _readings(location: TaskLocation, watch: bool) -> Iterator[Progress]:
-    meter = Meter()
     while True:
         status = control.status(location.state_directory)
-        yield meter.read(status or Status(location.name, "stopped", "starting"), time.monotonic())
+        yield Progress.of(status or Status(location.name, "stopped", "starting"))
         if not watch:
             return
         time.sleep(1)
@@ -60,25 +62,26 @@ def stop_task(given: str | None, flags: Flags) -> int:
     return 0
 
 
-def reload_tables(given: str | None, names: list[str], flags: Flags) -> int:
+def ask_for(verb: Verb, given: str | None, names: list[str], flags: Flags) -> int:
     location, names = _task_and_rest(given, names, flags)
     if not names:
         raise ConfigError("no table given", hint="name each one as SCHEMA.TABLE")
     folder = location.state_directory
     status = control.status(folder)
     if status is None or status.state == "stopped":
-        _refuse_unless_it_loads(location)
+        _refuse_unless_it_can(verb, location)
     known = [TableName(table.schema, table.table) for table in status.tables] if status else []
     tables = list(dict.fromkeys(_table(name, known) for name in names))
     listed = printable(", ".join(map(str, tables)))
-    if control.reload(folder, tables):
-        print(f"reloading {listed}; follow it with `tailrace status {location.name}`")
+    doing, does = ("reloading", "reloads") if verb is Verb.RELOAD else ("retrying", "retries")
+    if submit(folder, [Request(verb, table) for table in tables]):
+        print(f"{doing} {listed}; follow it with `tailrace status {location.name}`")
     else:
-        print(f"{location.name} is stopped; its next run reloads {listed}")
+        print(f"{location.name} is stopped; its next run {does} {listed}")
     return 0
 
 
-def _refuse_unless_it_loads(location: TaskLocation) -> None:
+def _refuse_unless_it_can(verb: Verb, location: TaskLocation) -> None:
     """A stopped task can't answer for itself, but its checkpoint can."""
     from tailrace.pipeline.checkpoint import read_checkpoint
 
@@ -87,7 +90,7 @@ def _refuse_unless_it_loads(location: TaskLocation) -> None:
         raise ActionNeeded(
             f"task {location.name} has not run yet", hint="start it with `tailrace run`"
         )
-    if not MigrationType(header.migration_type).loads:
+    if verb is Verb.RELOAD and not MigrationType(header.migration_type).loads:
         raise ActionNeeded("a cdc task has no load", hint="use a full-load-and-cdc task")
 
 

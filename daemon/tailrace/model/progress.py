@@ -76,6 +76,7 @@ class TableState:
     estimated_rows: int = 0
     # The source's clock just before the low mark, in epoch microseconds. 0 without a load.
     load_time: int = 0
+    load_end_time: int = 0  # Likewise, after the last segment.
     # Changes before this are in the target. A streaming table is also past the shared position.
     position: Position | None = None
     # The log's end after the last snapshot. The load may already hold any change before it.

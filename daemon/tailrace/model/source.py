@@ -36,6 +36,7 @@ class Subscription:
     schema: TableSchema
     followed: tuple[Cascade, ...] = ()  # Reported as changes.
     fatal: tuple[Cascade, ...] = ()  # Reported as faults.
+    partial: bool = False  # Images that leave columns out are changes with notes, not faults.
 
 
 @dataclass
@@ -52,6 +53,7 @@ class Survey:
 class Source(Protocol):
     server: str  # Tells this server's log from any other's.
     clock_lead: float  # Seconds by which its clock is ahead of ours.
+    ignores_case: bool  # In the names of tables.
     logs_cascades: bool  # Whether the rows that a foreign key changes are in the log.
 
     async def open(self) -> None: ...
@@ -99,6 +101,9 @@ class Source(Protocol):
 
     async def head(self) -> Position:
         """The end of the log."""
+
+    async def retention(self) -> float | None:
+        """For how many seconds it keeps its log: infinite if for ever, None if it won't say."""
 
     async def oldest(self) -> Position:
         """The start of what the source still keeps of its log."""

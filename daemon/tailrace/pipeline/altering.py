@@ -7,15 +7,16 @@ import structlog
 from tailrace.mapping.effects import effects
 from tailrace.model.alteration import Alteration, Definition
 from tailrace.model.changes import Fault
-from tailrace.model.errors import ConfigError, Outdated, TableError
+from tailrace.model.errors import ConfigError, TableError
 from tailrace.model.progress import Claim, Phase, TableState
 from tailrace.model.schema import TableName
-from tailrace.model.target import Preparation, Step
+from tailrace.model.target import Preparation
 from tailrace.pipeline.context import Context
 from tailrace.pipeline.ddl_plan import DdlPlan
 from tailrace.pipeline.ddl_policy import permitted
 from tailrace.pipeline.ledger import Counts, Update
 from tailrace.pipeline.roster import Roster
+from tailrace.pipeline.shared_ddl import holds_alone, own_part
 from tailrace.pipeline.sorter import Sorter
 
 log = structlog.get_logger()
@@ -67,11 +68,14 @@ class Altering:
         while True:
             plan = self._plan()
             try:
+                await self._vet_reloads(plan)
                 altered = await self._alter(plan)
                 break
             except TableError as error:
                 names = {a.table: table.name for table, a in plan.in_place}
-                if (name := names.get(error.table)) is None or name in self._refusals:
+                name = names.get(error.table, error.table)
+                earlier = self._refusals.get(name)
+                if name not in self._ledger.tables | self._ledger.left or type(earlier) is TableError:
                     raise
                 self._refusals[name] = error
         position = self._definition.position
@@ -83,6 +87,15 @@ class Altering:
                 log.info("table of an online schema change left out", table=str(name))
             await self._context.save(Update().tracking(plan.tracking))
         return plan.faults
+
+    async def _vet_reloads(self, plan: DdlPlan) -> None:
+        """Raises for a table whose new load would lose rows, or show what the rules hide."""
+        for fault in [fault for fault in plan.faults if fault.reloads]:
+            table = self._ledger.tables[fault.table]
+            for alteration in [a for a in plan.alterations if a.table == table.name and not a.drops]:
+                await own_part(self._context, table, replace(alteration, unclear=fault.message))
+            if table.finished and not await holds_alone(self._context, table):
+                raise TableError(table.name, "a new load would not bring back all of its rows")
 
     async def _alter(self, plan: DdlPlan) -> list[TableName]:
         """Returns the altered tables, by their new names."""
@@ -97,7 +110,7 @@ class Altering:
                 allowed, claim = None, before.claim
             else:
                 allowed, claim = await permitted(context, before, alteration)
-            steps += [Step(before, allowed)] if allowed else []
+            steps += [allowed] if allowed else []
             results[table.name] = table, self._after(before, alteration, claim)
             if alteration.drops and claim is not Claim.NONE:
                 update.left(table.name, replace(before, claim=claim))
@@ -122,8 +135,6 @@ class Altering:
             share = self._context.source.share(schema)
         except ConfigError as error:
             raise TableError(table.name, error.message, hint=error.hint) from None
-        if share != table.share or (share and alteration.renamed_to):
-            raise Outdated(table.name, "the task's filters now choose other rows")
         return replace(
             table,
             schema=schema,

@@ -13,10 +13,12 @@ from tailrace.config.positions import CdcStop
 from tailrace.config.task import Task
 from tailrace.model.errors import ActionNeeded, LogLost, TableError, TransientError
 from tailrace.model.position import Position
-from tailrace.model.progress import Phase, StartType, TableState
+from tailrace.model.progress import Phase, StartType, Tracking
 from tailrace.model.schema import TableName
 from tailrace.model.source import Source
 from tailrace.model.target import Target
+from tailrace.pipeline.beginning import begin_as_described
+from tailrace.pipeline.requests import Requests, Verb
 from tailrace.pipeline.checkpoint import write_checkpoint
 from tailrace.pipeline.context import Context
 from tailrace.pipeline.lane import Lane
@@ -33,16 +35,16 @@ _CHECKPOINT_SECONDS = 1.0
 
 
 class Attempt:
-    def __init__(
-        self, task: Task, start_type: StartType | None, reloads: Collection[TableName]
-    ) -> None:
+    def __init__(self, task: Task, start_type: StartType | None, requests: Requests) -> None:
         self.context: Context | None = None  # Set once the task has started.
         self.sorter: Sorter | None = None
         self.stream: Stream | None = None
         self.stopping = asyncio.Event()  # Only a stream has anything to finish before it stops.
         self._task = task
         self._start_type = start_type
-        self._reloads = reloads
+        self._requests = requests
+        # Without a stream to catch up with, a retry is a new load.
+        self._reloads = requests.reloads if task.migration_type.streams else requests.pending
 
     async def run(self, until_caught_up: bool, on_started: Callable[[], None]) -> None:
         async with endpoints(self._task) as (task, source, target):
@@ -50,6 +52,7 @@ class Attempt:
             await target.open()
             context, stop_at = await self._start(task, source, target)
             self.context = context
+            self._requests.remove(self._reloads)
             await self._write_checkpoint(context)
             log.info("connected", position=str(context.ledger.position or ""))
             on_started()
@@ -80,12 +83,17 @@ class Attempt:
             start = start and await self._find_start(stock.context)
         for finding in stock.report.findings:
             log.warning(finding.message, hint=finding.hint)
-        await target.save(stock.update.position(start).records())
-        stock.context.ledger.accept(Update().position(start))
+        update = Update().position(start)
+        # The databases' defaults may have been others in the past.
+        is_now = not (task.cdc_start_position or task.cdc_start_time)
+        if start and not stock.context.ledger.position and is_now:
+            update.tracking(Tracking(databases=await source.databases()))
+        await target.save(stock.update.records() | update.records())
+        stock.context.ledger.accept(update)
         return stock.context, stop_at
 
     async def _take_stock(self, stock: Stocktaking) -> Stocktaking:
-        report = await stock.run(self._start_type, self._reloads)
+        report = await stock.run(self._start_type, self._tables_to_reload(stock))
         if fatal := [finding for finding in report.findings if finding.fatal]:
             if len(fatal) == 1:
                 raise ActionNeeded(fatal[0].message, hint=fatal[0].hint)
@@ -94,6 +102,11 @@ class Attempt:
                 f"{len(fatal)} problems keep the task from starting:{''.join(lines)}"
             )
         return stock
+
+    def _tables_to_reload(self, stock: Stocktaking) -> list[TableName]:
+        tables = stock.context.ledger.tables
+        loaded = {name for name, table in tables.items() if table.phase is Phase.LOADED}
+        return [name for verb, name in self._reloads if verb is Verb.RELOAD or name not in loaded]
 
     async def _find_start(self, context: Context) -> Position:
         """The shared position, checked against what the source still has."""
@@ -122,7 +135,8 @@ class Attempt:
         position, tables = context.ledger.position, context.ledger.tables
         assert position
         if not context.task.migration_type.loads:
-            await _begin_without_load(context, position)
+            waiting = [table.name for table in tables.values() if table.phase is Phase.WAITING]
+            await begin_as_described(context, waiting, position)
         floors = {
             t.name: t.position.ordinal
             for t in tables.values()
@@ -134,7 +148,7 @@ class Attempt:
             for table in tables.values():
                 if table.phase in (Phase.LOADING, Phase.CATCHING_UP, Phase.STREAMING):
                     context.source.subscribe(context.subscription(table.schema))
-            self.stream = Stream(context, sorter, until_caught_up=until_caught_up)
+            self.stream = Stream(context, sorter, self._requests, until_caught_up=until_caught_up)
             await self.stream.run(stop_at, self.stopping)
         finally:
             await sorter.close()
@@ -178,44 +192,12 @@ async def _reopen_caches(context: Context, sorter: Sorter) -> None:
     for lane in [lane for lane in sorter.caches if lane.reach < oldest]:
         update = Update()
         for name in lane.floors:
-            log.warning("load starts over", table=str(name), reason=f"{lane.reach.file} is purged")
-            context.reset(tables[name], update)
+            reason = f"it needs {lane.reach.file}, which is purged"
+            if context.task.migration_type.loads:
+                log.warning("load starts over", table=str(name), reason=reason)
+                context.reset(tables[name], update)
+            else:
+                error = TableError(name, reason)
+                update.tables([context.suspended(tables[name], error, tables[name].position)])
         await context.save(update)
         await sorter.drop_cache(lane)
-
-
-async def _begin_without_load(context: Context, start: Position) -> None:
-    """Today's definitions describe the log from `start` only if no DDL has touched them since."""
-    source, target = context.source, context.target
-    waiting = [table for table in context.ledger.tables.values() if table.phase is Phase.WAITING]
-    errors: dict[TableName, TableError] = {}
-    schemas = {}
-    for table in waiting:
-        try:
-            schemas[table.name] = await source.describe(table.name)
-        except TableError as error:
-            errors[table.name] = error
-    if schemas:
-        for fault in (
-            await source.survey(list(schemas.values()), start, await source.head())
-        ).faults:
-            errors.setdefault(fault.table, TableError(fault.table, fault.message, hint=fault.hint))
-
-    async def begin(table: TableState) -> TableState:
-        for name in context.group(table.name):
-            if name in errors:
-                raise errors[name]
-        schema = schemas[table.name]
-        intent = await take_table(context, table, schema)
-        table = replace(table, schema=schema, claim=intent.claim, share=intent.share)
-        await context.save(Update().tables([table]))
-        await prepare_table(context, table, intent)
-        await target.finish_load(table)
-        return replace(table, phase=Phase.STREAMING, position=start)
-
-    for table in waiting:
-        try:
-            begun = await begin(table)
-        except TableError as error:
-            begun = context.suspended(table, error, start)
-        await context.save(Update().tables([begun]))

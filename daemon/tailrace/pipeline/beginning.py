@@ -6,7 +6,7 @@ from dataclasses import replace
 from tailrace.mapping.effects import effects
 from tailrace.model.errors import ConfigError, TableError
 from tailrace.model.position import Position
-from tailrace.model.progress import Phase, TableState
+from tailrace.model.progress import Claim, Phase, TableState
 from tailrace.model.schema import TableName, TableSchema
 from tailrace.pipeline.context import Context
 from tailrace.pipeline.ledger import Update
@@ -26,11 +26,22 @@ async def begin(
         await context.save(Update().tables([table]))
         await prepare_table(context, table, intent)
         await context.target.finish_load(table)
-        table = replace(table, phase=Phase.STREAMING, position=start, defined=defined)
+        is_behind = context.ledger.position and start < context.ledger.position
+        phase = Phase.CATCHING_UP if is_behind else Phase.STREAMING
+        table = replace(table, phase=phase, position=start, defined=defined, error="")
     except (TableError, ConfigError) as error:
         refusal = TableError(table.name, error.message, hint=error.hint)
-        table = context.suspended(table, refusal, None)
+        table = _refused(context, table, refusal, start, defined)
     await context.save(Update().tables([table]))
+
+
+def _refused(
+    context: Context, table: TableState, error: TableError, start: Position, defined: int
+) -> TableState:
+    """With no load to make up for it, a later try must begin at the same place."""
+    if context.task.migration_type.loads:
+        return context.suspended(table, error, None)
+    return context.suspended(replace(table, claim=Claim.NONE, defined=defined), error, start)
 
 
 async def begin_as_described(
@@ -59,6 +70,7 @@ async def begin_as_described(
         await context.save(Update().without_table(tables[name]).left(name, tables[name]))
     for name in [name for name in names if name not in survey.created]:
         if failed := [errors[member] for member in context.group(name) if member in errors]:
-            await context.save(Update().tables([context.suspended(tables[name], failed[0], None)]))
+            refused = _refused(context, tables[name], failed[0], start, defined)
+            await context.save(Update().tables([refused]))
         else:
             await begin(context, tables[name], schemas[name], start, defined)

@@ -38,7 +38,8 @@ class Context:
     target: Target
     ledger: Ledger
     rows_in_flight: Counter[TableName] = field(default_factory=Counter)
-    shared: set[str] = field(default_factory=set)  # The destinations with shares at the start.
+    # By destination, the tasks that had shares at the start.
+    shared: dict[str, list[str]] = field(default_factory=dict)
     # Selected tables that join once the log has been applied this far, unless its DDL brings them.
     deferred: list[TableName] = field(default_factory=list)
     deferred_until: Position = NOWHERE
@@ -98,7 +99,7 @@ class Context:
         if self.task.tailrace.unlogged_cascades is UnloggedCascades.IGNORE:
             rekeying = (cascade for cascade in fatal if cascade.on_update is not Action.NONE)
             fatal = tuple(replace(cascade, on_delete=Action.NONE) for cascade in rekeying)
-        return Subscription(schema, followed, fatal)
+        return Subscription(schema, followed, fatal, partial=self.target.traits.deletes_rows)
 
     def reloads(self, table: TableState, error: TableError) -> bool:
         """Whether the table is loaded again after this error, rather than suspended."""

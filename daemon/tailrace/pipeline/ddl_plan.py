@@ -72,8 +72,8 @@ class DdlPlan:
         self._doomed = set(before.doomed)
         schemas = {name: history.after for name, history in self._helpers.items() if history.after}
         schemas |= {name: table.schema for name, table in self.reached.items()}
-        self._alterations, databases = self.definition.interpret(schemas, before.databases)
-        self._decide(_journeys(self._alterations))
+        self.alterations, databases = self.definition.interpret(schemas, before.databases)
+        self._decide(_journeys(self.alterations))
         if self.is_news:
             after = replace(
                 before,
@@ -86,7 +86,7 @@ class DdlPlan:
 
     @property
     def touched(self) -> set[TableName]:
-        return {alteration.table for alteration in self._alterations} & self.reached.keys()
+        return {alteration.table for alteration in self.alterations} & self.reached.keys()
 
     @property
     def matters(self) -> bool:
@@ -114,7 +114,8 @@ class DdlPlan:
         arriving = {journey.end for journey in journeys}
         for name, table in vacated.items():
             if name in arriving or name not in self.ready:
-                self._fail(name, "which gave its name to another table, or took it out of the task")
+                reason = "which gave its name to another table, or took it out of the task"
+                self._fail(name, self.refusals.get(name, reason))
             else:
                 self.leaving.append(table)
 
@@ -132,12 +133,12 @@ class DdlPlan:
         for name, journey in journeys.items():
             end = journey.end
             is_taken = end in self.ledger.left or (end in self.ledger.tables and end not in journeys)
-            if name not in self.ready:
+            if name in self.refusals:
+                obstacles[name] = self.refusals[name]
+            elif name not in self.ready:
                 obstacles[name] = "which came during the table's load"
             elif journey.unclear:
                 obstacles[name] = f"which can't be repeated exactly: {journey.unclear}"
-            elif name in self.refusals:
-                obstacles[name] = self.refusals[name]
             elif is_taken:
                 obstacles[name] = f"and the target already has a table for {end}"
         # One rename may wait for the name that another gives up.
@@ -150,7 +151,7 @@ class DdlPlan:
             if end != name and not (isinstance(obstacle, TableError) and _suspends(obstacle)):
                 self._doomed.add(name)
                 self._arrive(end, name)
-        for alteration in self._alterations:  # In the statement's order, which a swap needs.
+        for alteration in self.alterations:  # In the statement's order, which a swap needs.
             for name, journey in journeys.items():
                 if name not in obstacles and any(alteration is a for a in journey.alterations):
                     self.in_place.append((self.reached[name], alteration))
@@ -193,7 +194,7 @@ class DdlPlan:
             return False
         alteration = self.definition.swap(real.schema, history)
         obstacle = alteration.unclear and f"which can't be repeated exactly: {alteration.unclear}"
-        if problem := obstacle or self.refusals.get(name):
+        if problem := self.refusals.get(name, obstacle):
             if vacated.pop(name, None):
                 self._fail(name, problem)
             return name in self.ledger.tables

@@ -12,6 +12,7 @@ from tailrace.model.errors import ActionNeeded
 from tailrace.model.position import Position
 from tailrace.model.progress import Records, RecordUpdate, Segment, TableState, Tracking
 from tailrace.model.schema import TableName
+from tailrace.pipeline.cutover_seal import Seal
 
 FORMAT_VERSION = 1
 
@@ -34,6 +35,8 @@ class Counts:
     deletes: int = 0
     zero_dates: int = 0
     ddls: int = 0
+    rejected: int = 0  # Rows that are kept with the exceptions.
+    conflicts: int = 0  # Those of them that were duplicate inserts.
 
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(*map(sum, zip(vars(self).values(), vars(other).values(), strict=True)))
@@ -44,6 +47,7 @@ Key = tuple[Any, ...]
 _TYPES = {
     "task": Header,
     "position": Position,
+    "seal": Seal,
     "tracking": Tracking,
     "table": TableState,
     "left": TableState,

@@ -24,6 +24,7 @@ from tailrace.model.progress import Claim, Phase, Segment, TableState
 from tailrace.model.schema import Action, IndexKind, TableName
 from tailrace.model.source import SegmentReader
 from tailrace.model.target import Preparation
+from tailrace.observe.gauges import gauges
 from tailrace.pipeline.context import MOST_RESTARTS, NOWHERE, Context
 from tailrace.pipeline.lane import Lane
 from tailrace.pipeline.ledger import Counts, Update
@@ -179,9 +180,8 @@ class _GroupLoad:
         """Returns the table with its plan, and whether its load must be pinned."""
         schema = await self._source.describe(table.name)
         intent = await take_table(self._context, table, schema)
-        staged = bool(
-            table.staged and intent.existing and table.claim is not Claim.NONE and not intent.others
-        )
+        is_ours = intent.existing and table.claim is not Claim.NONE and not intent.others
+        staged = bool(table.staged and is_ours)
         if staged:
             intent = replace(intent, preparation=Preparation.CREATE, claim=table.claim)
         claim, existing, share = intent.claim, intent.existing, intent.share
@@ -298,9 +298,10 @@ class _GroupLoad:
 
         try:
             async with aclosing(reader(table.schema, segment.within(table.share))) as batches:
-                await self._target.load(
-                    table, segment, mapped(batches), lambda: progress().records()
-                )
+                with gauges.loading(batches) as timed:
+                    await self._target.load(
+                        table, segment, mapped(timed), lambda: progress().records()
+                    )
         finally:
             in_flight[table.name] -= rows
         self._context.accept(progress())
@@ -311,7 +312,10 @@ class _GroupLoad:
         await self._refuse_if_redefined()
         if self._sorter:
             high = None if self._tables[0].pinned else await self._source.head()
-            await self._save(lambda table: replace(table, phase=Phase.CATCHING_UP, high=high))
+            end = await self._source.now()
+            await self._save(
+                lambda t: replace(t, phase=Phase.CATCHING_UP, high=high, load_end_time=end)
+            )
 
     async def _finish(self, seconds: float) -> None:
         for table in self._tables:
@@ -328,4 +332,7 @@ class _GroupLoad:
         else:
             for table in self._tables:
                 await self._target.finish_catch_up(table)
-            await self._save(lambda table: replace(table, phase=Phase.LOADED, finished=True))
+            end = await self._source.now()
+            await self._save(
+                lambda t: replace(t, phase=Phase.LOADED, finished=True, load_end_time=end)
+            )

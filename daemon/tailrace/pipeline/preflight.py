@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tailrace.config.settings import UnloggedCascades
 from tailrace.config.task import Task
@@ -16,8 +16,10 @@ from tailrace.model.source import Source
 from tailrace.model.status import Finding, Report
 from tailrace.model.target import Preparation, Target
 from tailrace.observe.logs import hide
+from tailrace.pipeline.unlogged import cascade_findings
 from tailrace.pipeline.checkpoint import Unreadable, read_checkpoint
 from tailrace.pipeline.context import Context
+from tailrace.pipeline.cutover_seal import refuse_if_sealed
 from tailrace.pipeline.ledger import Header, Ledger, Update
 from tailrace.pipeline.plan import column_types, idle_selections
 from tailrace.pipeline.registry import read_registry
@@ -44,7 +46,7 @@ async def endpoints(task: Task) -> AsyncIterator[tuple[Task, Source, Target]]:
             hide(password.get_secret_value())
     task = task.model_copy(update=ends)
     source = MySqlSource(task)
-    target = target_for(task, lambda: source._ignores_case)
+    target = target_for(task, lambda: source.ignores_case)
     try:
         yield task, source, target
     finally:
@@ -89,23 +91,30 @@ class Stocktaking:
     def __post_init__(self) -> None:
         self.context = Context(self.task, self.source, self.target, Ledger(self.records))
         self._ledger = self.context.ledger
+        self._deferred: dict[TableName, TableState] = {}
+
+    @property
+    def _tables(self) -> dict[TableName, TableState]:
+        return self._ledger.tables | self._deferred
 
     def _decide(self, update: Update) -> None:
         self.update.values.update(update.values)
         self._ledger.accept(update)
 
     async def run(self, start_type: StartType | None, reloads: Collection[TableName]) -> Report:
+        refuse_if_sealed(self.task.name, self.records)
         afresh = self._settle_header(start_type)
         selected = await self.source.selected_tables()
         self.report.findings += await self.source.check(selected)
         self.report.findings += await idle_selections(self.task, self.source, selected)
-        self.context.shared = set(await read_registry(self.target))
+        self.context.shared = {k: list(v) for k, v in (await read_registry(self.target)).items()}
         earlier = dict(self._ledger.tables)
-        await self._settle_tables(selected, set(self._ledger.tables if afresh else reloads))
-        self._decide(Update().tables(awaiting_rules(self.context, earlier, self._current)))
-        schemas = [self._current.get(name, t.schema) for name, t in self._ledger.tables.items()]
+        await self._settle_tables(selected, set(self._ledger.tables if afresh else reloads), afresh)
+        starting = {n: schema for n, schema in self._current.items() if n in self._ledger.tables}
+        self._decide(Update().tables(awaiting_rules(self.context, earlier, starting)))
+        schemas = [self._current.get(name, t.schema) for name, t in self._tables.items()]
         self.report.findings += effects(self.target).review(schemas)
-        if not self._ledger.tables and self.task.settings.error_behavior.fail_on_no_tables_captured:
+        if not (self._tables or self._ledger.position) and self.task.settings.error_behavior.fail_on_no_tables_captured:
             hint = (
                 "check the database's name, the table mappings and the source user's SELECT grants"
             )
@@ -136,7 +145,9 @@ class Stocktaking:
             self._refuse_foreign_checkpoint(header)
         if start_type is StartType.RESUME_PROCESSING and not stored:
             raise ActionNeeded(f"task {task.name} has no checkpoint", hint="leave out --start-type")
-        self._decide(Update().header(header).position(None) if afresh else Update().header(header))
+        self._decide(Update().header(header))
+        if afresh:
+            self._decide(Update().position(None).tracking(None))
         return afresh
 
     def _refuse_foreign_checkpoint(self, header: Header) -> None:
@@ -167,15 +178,19 @@ class Stocktaking:
         if stored and stored.migration_type != header.migration_type:
             raise ActionNeeded(f"task {task.name} began as {stored.migration_type}", hint=hint)
 
-    async def _settle_tables(self, selected: list[TableName], reloads: set[TableName]) -> None:
+    async def _settle_tables(self, selected: list[TableName], reloads: set[TableName], afresh: bool) -> None:
         update, present = Update(), set(selected)
         for name, table in self._ledger.tables.items():
             is_unfinished = len(self._ledger.finished_segments(table)) < len(table.segments)
-            # A table that is merely gone stays, so that its DROP in the log is reported.
+            # A table that is merely gone stays until the log comes to its DROP.
             if name not in present and (
                 name in reloads or not table.position or not self.source.selects(name)
             ):
                 update.without_table(table)
+                if self.source.selects(name) and self.task.migration_type.streams:
+                    update.left(name, table)
+            elif afresh:
+                update.without_load(table).tables([TableState(table.schema, claim=table.claim)])
             elif name in reloads or (table.phase is Phase.SUSPENDED and not table.position):
                 self.context.reset(table, update, asked=True)
             elif table.phase is Phase.LOADING and table.pinned and is_unfinished:
@@ -183,7 +198,9 @@ class Stocktaking:
         self._decide(update)
 
         self._current: dict[TableName, TableSchema] = {}
-        for name in selected:
+        helpers = dict(self._ledger.tracking.helpers).keys() - reloads
+        defers = await self._defers()
+        for name in [name for name in selected if name not in helpers]:
             known = self._ledger.tables.get(name)
             if known is None or known.phase is Phase.WAITING:
                 try:
@@ -193,7 +210,16 @@ class Stocktaking:
                     self.report.findings.append(Finding(message, error.hint, fatal=False))
                 if known is None:
                     schema = self._current.get(name) or TableSchema(name, ())
-                    self._decide(Update().tables([TableState(schema)]))
+                    table = self.context.newcomer(schema, update := Update())
+                    if defers:
+                        self._deferred[name] = table
+                    else:
+                        self._decide(update)
+        self.context.deferred = list(self._deferred)
+        if unhelpful := reloads & dict(self._ledger.tracking.helpers).keys():
+            tracking = self._ledger.tracking
+            kept = tuple(helper for helper in tracking.helpers if helper[0] not in unhelpful)
+            self._decide(Update().tracking(replace(tracking, helpers=kept)))
 
         waiting = [t.name for t in self._ledger.tables.values() if t.phase is Phase.WAITING]
         update = Update()
@@ -203,10 +229,19 @@ class Stocktaking:
                     self.context.reset(table, update)
         self._decide(update)
 
+    async def _defers(self) -> bool:
+        """A table that looks new may be an old one, renamed in the backlog."""
+        tables, position = self._ledger.tables.values(), self._ledger.position
+        if not (position and self.task.migration_type.loads):
+            return False
+        self.context.deferred_until = await self.source.head()
+        is_streaming = any(table.phase is Phase.STREAMING for table in tables)
+        return is_streaming and position < self.context.deferred_until
+
     async def _check_tables(self) -> None:
         tables, kept = [], []
         destinations: dict[str, TableName] = {}
-        for name, table in self._ledger.tables.items():
+        for name, table in self._tables.items():
             schema = self._current.get(name, table.schema)
             destination = self.target.destination(name)
             if (other := destinations.setdefault(destination, name)) != name:
@@ -221,12 +256,13 @@ class Stocktaking:
             elif table.phase is not Phase.WAITING:
                 tables.append(schema)
                 is_unbuilt = table.claim is Claim.TABLE and table.phase is not Phase.STREAMING
-                kept += [] if is_unbuilt or table.phase is Phase.LOADED else [schema]
+                kept += [] if is_unbuilt or table.staged or table.phase is Phase.LOADED else [schema]
                 self.report.plan.append(f"{name}: resume ({table.phase}) into {destination}")
             elif name in self._current:
                 tables.append(schema)
                 preparation = await self._plan_table(table, schema)
-                if preparation is not Preparation.CREATE and table.claim is not Claim.TABLE:
+                is_made = preparation is Preparation.CREATE or table.claim is Claim.TABLE
+                if not (is_made or table.staged):
                     kept.append(schema)
         self.report.findings += await self.target.check(tables, kept)
 
@@ -253,16 +289,7 @@ class Stocktaking:
                 f"by ({', '.join(mapped.key)})" if mapped.key else "by whole row, as it has no key"
             )
             steps.append(f"apply changes {key}")
-            if self.task.tailrace.unlogged_cascades is UnloggedCascades.SUSPEND:
-                findings += [
-                    Finding(
-                        f"{table.name} will be suspended if a change to {cascade.parent} cascades"
-                        f" through {cascade.name}, since MySQL doesn't log the rows",
-                        "set Tailrace.UnloggedCascades=ignore to accept stale rows instead",
-                        fatal=False,
-                    )
-                    for cascade in self.context.subscription(schema).fatal
-                ]
+            findings += cascade_findings(self.context, schema)
         is_new = self.detailed and preparation is Preparation.CREATE
         types = f"; columns: {column_types(self.task, mapped)}" if is_new else ""
         self.report.plan.append(f"{table.name}: {', then '.join(steps)}{types}")

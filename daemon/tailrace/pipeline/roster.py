@@ -12,13 +12,13 @@ from tailrace.model.errors import TableError
 from tailrace.model.position import Position
 from tailrace.model.progress import Claim, Phase, TableState
 from tailrace.model.schema import TableName, TableSchema
-from tailrace.model.target import Step
 from tailrace.pipeline.beginning import begin, begin_as_described
 from tailrace.pipeline.context import NOWHERE, Context, StartOver
 from tailrace.pipeline.ddl_policy import permitted
 from tailrace.pipeline.lane import Lane
 from tailrace.pipeline.ledger import Update
-from tailrace.pipeline.loader import Loader
+from tailrace.pipeline.loader import Loader, cache_name
+from tailrace.pipeline.shared_ddl import holds_alone
 from tailrace.pipeline.sorter import Sorter
 
 log = structlog.get_logger()
@@ -90,7 +90,12 @@ class Roster:
         """The lane goes on caching, and the others go on streaming, while the rows are replaced."""
         update = Update().tables(replace(table, staged=False) for table in tables)
         try:
-            await self._context.target.promote([t for t in tables if t.staged], update.records())
+            staged = [table for table in tables if table.staged]
+            for table in staged:
+                await self._context.target.finish_catch_up(table)
+                if not await holds_alone(self._context, table):
+                    raise TableError(table.name, "another task began to share it during its load")
+            await self._context.target.promote(staged, update.records())
         except TableError as error:
             await self._sorter.drop_cache(lane)
             stopped = (self._context.suspended(table, error, None) for table in tables)
@@ -228,6 +233,50 @@ class Roster:
             await context.save(update)
         self.start_loads(n for n in members if self._ledger.tables[n].phase is Phase.WAITING)
 
+    async def restart(self, names: list[TableName]) -> None:
+        """Load tables that a window has reset."""
+        if self.finishing.intersection(names):
+            raise StartOver
+        self.start_loads(names)
+
+    async def reload_as_asked(self, name: TableName) -> None:
+        tracking, position = self._ledger.tracking, self._ledger.position
+        if name in self._ledger.tables:
+            await self.reload([name], asked=True)
+        elif position and name in dict(tracking.helpers):  # It was only named like one.
+            await self.add({name: name}, position)
+            helpers = tuple(helper for helper in tracking.helpers if helper[0] != name)
+            await self._context.save(Update().tracking(replace(tracking, helpers=helpers)))
+
+    async def revive(self, name: TableName, skip: bool) -> list[TableName]:
+        """Returns the group that is to catch up from where it was suspended, if one is."""
+        context, tables = self._context, self._ledger.tables
+        group = [tables[member] for member in context.group(name)]
+        start = tables[name].position
+        if context.task.migration_type.loads and start in (None, NOWHERE):
+            await self.reload([name], asked=True)
+            return []
+        if not start or start < await context.source.oldest():
+            message = f"it needs the binlog from {start}, which the source no longer has"
+            await self.suspend([name], TableError(name, message))
+            return []
+        if not (context.task.migration_type.loads or tables[name].claim is not Claim.NONE):
+            await begin_as_described(context, [t.name for t in group], start, tables[name].defined)
+        else:
+            skips = start.ordinal if skip else 0
+            revived = (replace(t, phase=Phase.CATCHING_UP, error="", skips=skips) for t in group)
+            await context.save(Update().tables(revived))
+        log.info("table retried", table=str(name), position=str(start))
+        return [t.name for t in group if t.name in tables and tables[t.name].phase is Phase.CATCHING_UP]
+
+    def open_cache(self, group: list[TableName]) -> None:
+        """The log must be read again from the group's position."""
+        tables = [self._ledger.tables[name] for name in group]
+        assert tables[0].position
+        self._sorter.open_cache(group, tables[0].position, cache_name(self._context, tables[0]))
+        for table in tables:
+            self._context.source.subscribe(self._context.subscription(table.schema))
+
     async def _drop(self, table: TableState) -> None:
         """Repeat a DROP that came while the table was not streaming."""
         context, update = self._context, Update().left(table.name, None)
@@ -237,7 +286,7 @@ class Roster:
             if table.claim is not Claim.NONE and await context.target.inspect(table.schema):
                 step, _ = await permitted(context, table, Alteration(table.name, table.schema, None))
             if step:
-                await context.target.alter([Step(table, step)], update.records())
+                await context.target.alter([step], update.records())
                 log.info("table removed", table=str(table.name))
         except TableError as error:
             log.warning("table kept on the target", table=str(table.name), reason=str(error))

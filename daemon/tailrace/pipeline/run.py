@@ -14,6 +14,8 @@ from tailrace.model.schema import TableName
 from tailrace.model.status import Status, TableStatus
 from tailrace.pipeline.attempt import Attempt
 from tailrace.pipeline.context import Context, StartOver
+from tailrace.pipeline.requests import Request, Requests, Verb
+from tailrace.pipeline.vitals import Vitals
 
 log = structlog.get_logger()
 
@@ -34,25 +36,31 @@ class TaskRun:
         self._start_type = start_type
         self._until_caught_up = until_caught_up
         self._on_ready = on_ready
-        self._reloads: set[TableName] = set()
+        self._requests = Requests(task.state_directory)
         self._stopped = False
         self._interrupted = asyncio.Event()
         self._last: Attempt | None = None  # The last one that started.
         self._trouble: str | None = None
         self._spilled_before = 0
+        self._vitals = Vitals(task)
 
     def stop(self) -> None:
         self._stopped = True
         self._interrupted.set()
 
     def reload(self, tables: list[TableName]) -> None:
-        if not self._task.migration_type.loads:
-            raise ActionNeeded("a cdc task has no load", hint="use a full-load-and-cdc task")
-        if self._last and self._last.context:
-            for name in set(tables) - set(self._last.context.ledger.tables):
+        self.request([Request(Verb.RELOAD, table) for table in tables])
+
+    def request(self, requests: list[Request]) -> None:
+        context = self._last and self._last.context
+        for verb, name in requests:
+            if verb is Verb.RELOAD and not self._task.migration_type.loads:
+                raise ActionNeeded("a cdc task has no load", hint="use a full-load-and-cdc task")
+            if context and name not in (*context.ledger.tables, *_helpers(context)):
                 raise ActionNeeded(f"the task has no table {name}", hint="see `tailrace status`")
+        self._requests.add(requests)
+        if self._trouble or (context and not self._task.migration_type.streams):
             self._interrupted.set()
-        self._reloads.update(tables)
 
     @asynccontextmanager
     async def paused(self) -> AsyncIterator[Context]:
@@ -97,8 +105,8 @@ class TaskRun:
                 await self._attempt()
                 if not self._interrupted.is_set():
                     return
-            except StartOver:
-                continue
+            except StartOver as again:
+                self._requests.add(Request(Verb.RELOAD, name) for name in again.reloads)
             except TransientError as error:
                 was_healthy = self._trouble is None and time.monotonic() - began > _HEALTHY_SECONDS
                 failures = 1 if was_healthy or self._has_progressed() else failures + 1
@@ -112,6 +120,7 @@ class TaskRun:
                     )
                 pause = min(pause, _FIRST_PAUSE) if failures == 1 else pause
                 self._trouble = str(error)
+                self._vitals.retries += 1
                 log.warning("retrying", reason=self._trouble, seconds=pause)
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._interrupted.wait(), pause)
@@ -121,13 +130,15 @@ class TaskRun:
         return bool(context and self._trouble is None and context.has_progressed)
 
     async def _attempt(self) -> None:
-        reloads = set(self._reloads)
-        attempt = Attempt(self._task, self._start_type, reloads)
+        attempt = Attempt(self._task, self._start_type, self._requests)
 
         def on_started() -> None:
-            self._reloads -= reloads
             previous, self._last = self._last, attempt
             self._start_type = self._trouble = None
+            assert attempt.context
+            source = attempt.context.source
+            watching = asyncio.create_task(self._vitals.watch_source(source.head, source.retention))
+            running.add_done_callback(lambda _: watching.cancel())
             if previous is None:
                 self._on_ready()
             elif previous.sorter:
@@ -154,7 +165,8 @@ class TaskRun:
         status.tables = [
             _table_status(context, table) for _, table in sorted(context.ledger.tables.items())
         ]
-        loading = any(
+        status.tables += [TableStatus(*name, state="left-out") for name in _helpers(context)]
+        loading = context.deferred or any(
             table.state in (Phase.WAITING, Phase.LOADING, Phase.CATCHING_UP)
             for table in status.tables
         )
@@ -164,11 +176,13 @@ class TaskRun:
         status.position = _text(context.ledger.position)
         if attempt.sorter and attempt.stream:
             status.read_position = _text(attempt.stream.read_position)
-            status.lag_seconds = None if self._trouble else attempt.stream.lag()
-            status.buffered_bytes = attempt.sorter.in_memory
-            status.spilled_bytes = attempt.sorter.on_disk
             status.spilled_bytes_total = self._spilled_before + attempt.sorter.spilled_total
+        self._vitals.fill(status, attempt)
         return status
+
+
+def _helpers(context: Context) -> list[TableName]:
+    return [name for name, _ in context.ledger.tracking.helpers if context.source.selects(name)]
 
 
 def _text(position: object) -> str | None:
@@ -190,6 +204,9 @@ def _table_status(context: Context, table: TableState) -> TableStatus:
         updates=counts.updates,
         deletes=counts.deletes,
         zero_dates=counts.zero_dates,
+        ddls=counts.ddls,
         position=_text(context.applied(table)) if context.task.migration_type.streams else None,
         error=table.error or None,
+        load_started_at=table.load_time / 1e6 or None,
+        load_ended_at=table.load_end_time / 1e6 or None,
     )

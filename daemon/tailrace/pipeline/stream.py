@@ -1,4 +1,4 @@
-"""Follows the log: reads it into the sorter, applies windows, and moves tables between lanes."""
+"""Follows the log: reads it into the sorter, and applies windows and DDL in their order."""
 
 import asyncio
 import time
@@ -10,14 +10,17 @@ from typing import Any
 
 import structlog
 
-from tailrace.model.errors import TableError
+from tailrace.model.alteration import Definition
+from tailrace.model.changes import Fault, Piece
 from tailrace.model.position import Position
-from tailrace.model.progress import Phase, TableState
-from tailrace.model.schema import TableName, TableSchema
-from tailrace.pipeline.context import Context, StartOver
+from tailrace.model.progress import Phase
+from tailrace.model.schema import TableName
+from tailrace.observe.gauges import gauges
+from tailrace.pipeline.altering import Altering
+from tailrace.pipeline.context import Context
 from tailrace.pipeline.lane import Lane, Stretch
-from tailrace.pipeline.ledger import Update
-from tailrace.pipeline.loader import Loader
+from tailrace.pipeline.requests import Requests, Verb
+from tailrace.pipeline.roster import Roster
 from tailrace.pipeline.sorter import Sorter
 from tailrace.pipeline.window import Window
 
@@ -28,25 +31,26 @@ _DRAIN_SECONDS = 5.0
 
 
 class Stream:
-    def __init__(self, context: Context, sorter: Sorter, *, until_caught_up: bool) -> None:
+    def __init__(
+        self, context: Context, sorter: Sorter, requests: Requests, *, until_caught_up: bool
+    ) -> None:
         self.read_position: Position | None = None
+        self.applier = asyncio.Lock()  # Whoever holds it sees no table move on.
         self._context = context
         self._ledger = context.ledger
         self._sorter = sorter
-        self._loader = Loader(context, sorter)
+        self._requests = requests
+        self._roster = Roster(context, sorter, self._spawn)
         self._until_caught_up = until_caught_up
-        self._holds_caches = False
         self._goal: Position | None = None
         self._log_ended = self._stopping = False
         self._read_time: int | None = None  # None at the head of the log.
         self._applying: list[Stretch] = []
         self._jobs: set[asyncio.Task[None]] = set()
-        self._loads = 0
-        self._unfinished: set[TableName] = set()  # Streaming, with finish_catch_up yet to start.
-        self._finished: dict[TableName, TableError | None] = {}
-        self._finishing = 0
         self._turn = 0
-        self.applier = asyncio.Lock()  # Whoever holds it sees no table move on.
+        # The DDL that the reader has stopped at, and how the applier lets it go on.
+        self._barrier: tuple[Altering, asyncio.Future[list[Fault]]] | None = None
+        self._revived: list[list[TableName]] = []  # Groups for which the reader has to go back.
 
     def lag(self) -> float | None:
         """The age of the oldest transaction that the streaming tables lack."""
@@ -64,14 +68,13 @@ class Stream:
         phases = {table.phase for table in tables}
         load = self._context.task.settings.full_load_settings
         if phases & {Phase.WAITING, Phase.LOADING}:
-            self._holds_caches = load.stop_task_cached_changes_not_applied
+            self._roster.holds_caches = load.stop_task_cached_changes_not_applied
         if phases & {Phase.WAITING, Phase.LOADING, Phase.CATCHING_UP}:
             self._until_caught_up |= load.stop_task_cached_changes_applied
-        self._unfinished = {t.name for t in tables if t.phase is Phase.STREAMING and not t.finished}
         unloaded = (Phase.WAITING, Phase.LOADING, Phase.CATCHING_UP)
-        self._start_loads([table.name for table in tables if table.phase in unloaded])
-        self._spawn(self._read(stop_at))
-        applying = asyncio.create_task(self._apply())
+        self._roster.start_loads([table.name for table in tables if table.phase in unloaded])
+        self._requests.on_added = self._sorter.changed.set
+        applying = asyncio.create_task(self._apply(stop_at))
         stop_signal = asyncio.create_task(stopping.wait())
         try:
             await asyncio.wait([applying, stop_signal], return_when=asyncio.FIRST_COMPLETED)
@@ -91,42 +94,67 @@ class Stream:
         task.add_done_callback(lambda _: self._sorter.changed.set())
         self._jobs.add(task)
 
-    def _start_loads(self, names: list[TableName]) -> None:
-        async def load() -> None:
-            await self._loader.load(groups)
-            self._loads -= 1
-
-        if groups := self._context.groups(names):
-            self._loads += 1
-            self._goal = None
-            self._spawn(load())
-
     async def _read(self, stop_at: Position | datetime | None) -> None:
+        while not (self._stopping or self._log_ended):
+            for group in self._revived:
+                self._roster.open_cache(group)
+                self._roster.start_loads(group)
+            self._revived = []
+            await self._read_on(stop_at)
+
+    async def _read_on(self, stop_at: Position | datetime | None) -> None:
+        """Returns early, between two transactions, to go back for a table that is retried."""
         sorter = self._sorter
         start = min(lane.reach for lane in (sorter.main, *sorter.caches))
         async with aclosing(self._context.source.changes(start, stop_at)) as pieces:
-            async for piece in pieces:
+            async for item in pieces:
                 if self._stopping:
                     return
+                piece = await self._meet(item) if isinstance(item, Definition) else item
+                gauges.heard(piece)
                 if piece.end:
                     self.read_position = piece.end
                     self._read_time = None if piece.at_head else piece.time
-                await sorter.add(piece)
+                await sorter.add(self._without_skipped(piece) if piece.faults else piece)
+                lanes = (sorter.main, *sorter.caches) if self._revived and piece.end else ()
+                if lanes and not any(lane.is_mid_transaction for lane in lanes):
+                    return
         self._log_ended = True
         log.info("stop position reached", position=str(self.read_position))
 
-    async def _apply(self) -> None:
-        sorter = self._sorter
+    async def _meet(self, definition: Definition) -> Piece:
+        altering = Altering(self._context, self._sorter, self._roster, definition)
+        if not altering.matters:
+            return Piece()
+        self._barrier = altering, asyncio.get_running_loop().create_future()
+        self._sorter.changed.set()
+        return Piece(faults=await self._barrier[1])
+
+    def _without_skipped(self, piece: Piece) -> Piece:
+        skipped = {(table.name, table.skips) for table in self._ledger.tables.values()}
+        return replace(piece, faults=[f for f in piece.faults if (f.table, f.ordinal) not in skipped])
+
+    async def _apply(self, stop_at: Position | datetime | None) -> None:
+        sorter, roster = self._sorter, self._roster
+        async with self.applier:
+            await self._serve_requests()
+        self._spawn(self._read(stop_at))
         while True:
             sorter.changed.clear()
             for job in [job for job in self._jobs if job.done()]:
                 self._jobs.remove(job)
                 job.result()
-            if self._until_caught_up and not self._loads and not self._goal:
+            if roster.is_loading:
+                self._goal = None
+            elif self._until_caught_up and not self._goal:
                 self._goal = await self._context.source.head()
             async with self.applier:
-                await self._join_main_lane()
-                await self._finish_tables()
+                await roster.tend()
+                await self._serve_requests()
+                if self._barrier and self._barrier[0].is_due:
+                    self._barrier[1].set_result(await self._barrier[0].run())
+                    self._barrier = None
+                    sorter.changed.set()
                 lane, wait = self._next_lane()
                 if lane:
                     await self._apply_window(lane)
@@ -135,33 +163,43 @@ class Stream:
                     return
                 with suppress(TimeoutError):
                     await asyncio.wait_for(sorter.changed.wait(), wait)
-            if self._has_reached_goal() or (self._holds_caches and not self._loads):
+            if self._has_reached_goal() or (roster.holds_caches and not roster.is_loading):
                 return
+
+    async def _serve_requests(self) -> None:
+        for request in list(self._requests.pending):
+            table = self._ledger.tables.get(request.table)
+            if request.verb is Verb.RELOAD:
+                await self._roster.reload_as_asked(request.table)
+            elif table and table.phase is Phase.SUSPENDED:
+                if group := await self._roster.revive(table.name, request.verb is Verb.SKIP):
+                    self._revived.append(group)
+            self._requests.remove([request])
 
     def _has_reached_goal(self) -> bool:
         position = self._ledger.position
-        busy = self._loads or self._sorter.caches or self._unfinished or self._finishing
+        is_idle = self._roster.is_settled and not (self._revived or self._requests.pending)
         return bool(
-            self._goal and position and self.read_position and position >= self._goal and not busy
+            self._goal and position and self.read_position and position >= self._goal and is_idle
         )
 
     def _is_done(self) -> bool:
         """Asked when nothing can be applied."""
         if self._stopping or self._has_reached_goal():
             return True
-        if self._holds_caches:
-            return not self._loads
-        return self._log_ended and not self._loads and not self._finishing
+        if self._roster.holds_caches:
+            return not self._roster.is_loading
+        return self._log_ended and not self._roster.is_working
 
     def _next_lane(self) -> tuple[Lane | None, float | None]:
         """The lane to apply now, or how long to wait for one at most."""
         sorter = self._sorter
-        caches = [] if self._holds_caches else [lane for lane in sorter.caches if lane.has_window]
+        ready = [lane for lane in sorter.caches if lane.has_window]
         # The main lane may already hold later changes to a closed lane's tables.
         if closed := [lane for lane in sorter.caches if lane.closed]:
             return (closed[0], None) if closed[0].has_window else (None, 0)
         wait = self._main_lane_wait()
-        lanes = caches + [sorter.main] * (wait == 0)
+        lanes = ready * (not self._roster.holds_caches) + [sorter.main] * (wait == 0)
         self._turn += 1
         return (lanes[self._turn % len(lanes)], None) if lanes else (None, wait)
 
@@ -170,7 +208,8 @@ class Stream:
         if not main.has_window:
             return None
         at_goal = self._goal is not None and main.reach >= self._goal
-        ending = self._stopping or self._log_ended or at_goal
+        is_awaited = self._context.deferred and main.reach >= self._context.deferred_until
+        ending = self._stopping or self._log_ended or at_goal or self._barrier or is_awaited
         if (
             ending
             or self._sorter.is_full
@@ -178,6 +217,8 @@ class Stream:
         ):
             return 0
         oldest = next((stretch for stretch in main if not stretch.is_empty), None)
+        if oldest and any(stretch.label.faults for stretch in main):
+            return 0
         patience = (
             traits.window_seconds if oldest else max(traits.window_seconds, _IDLE_COMMIT_SECONDS)
         )
@@ -186,84 +227,10 @@ class Stream:
     async def _apply_window(self, lane: Lane) -> None:
         stretches = await self._sorter.take_window(lane)
         self._applying = stretches if lane is self._sorter.main else []
-        await self._add_tables([name for s in stretches for name in s.label.created])
-        to_reload = await Window(self._context, self._sorter, lane, stretches).apply()
+        with gauges.applying(sum(stretch.label.nbytes for stretch in stretches)):
+            to_reload = await Window(self._context, self._sorter, lane, stretches).apply()
         self._applying = []
         await self._sorter.release(stretches)
         if lane is not self._sorter.main and not lane.floors:
             await self._sorter.drop_cache(lane)
-        self._start_loads(to_reload)
-
-    async def _join_main_lane(self) -> None:
-        """A table's changes move to the main lane once little of its cache is left."""
-        sorter = self._sorter
-        for lane in [] if self._holds_caches else list(sorter.caches):
-            if (
-                lane.ready_from
-                and lane.reach >= lane.ready_from
-                and lane.nbytes <= sorter.window_bytes
-            ):
-                sorter.hand_over(lane)
-            if lane.closed and not lane.has_window:
-                tables = [self._ledger.tables[name] for name in lane.floors]
-                joined = (replace(t, phase=Phase.STREAMING, position=lane.reach) for t in tables)
-                await self._context.save(Update().tables(joined))
-                await sorter.drop_cache(lane)
-                self._unfinished.update(lane.floors)
-
-    async def _finish_tables(self) -> None:
-        """Have the target finish caught-up tables in the background, and record those that are."""
-
-        async def finish(table: TableState) -> None:
-            try:
-                async with self._loader.slots:
-                    await self._context.target.finish_catch_up(table)
-                self._finished[table.name] = None
-            except TableError as error:
-                self._finished[table.name] = error
-
-        for table in [self._ledger.tables[name] for name in self._unfinished]:
-            if self._context.is_caught_up(table):
-                log.info("table caught up", table=str(table.name))
-                self._finishing += 1
-                self._spawn(finish(table))
-            elif table.phase is Phase.STREAMING:
-                continue
-            self._unfinished.remove(table.name)
-        finished, self._finished, update = self._finished, {}, Update()
-        for name, error in finished.items():
-            for table in map(
-                self._ledger.tables.__getitem__, self._context.group(name) if error else [name]
-            ):
-                if table.phase is Phase.STREAMING and error:
-                    update.tables(
-                        [self._context.suspended(table, error, self._context.applied(table))]
-                    )
-                    self._sorter.main.floors.pop(table.name)
-                elif table.phase is Phase.STREAMING:
-                    update.tables([replace(table, finished=True)])
-        if update.values:
-            await self._context.save(update)
-        self._finishing -= len(finished)
-
-    async def _add_tables(self, created: list[TableName]) -> None:
-        """Take on the tables that have been made on the source since the run began."""
-        context, known = self._context, self._ledger.tables
-        names = {name for name in created if name not in known and context.source.selects(name)}
-        if not names or not (names := names.intersection(await context.source.selected_tables())):
-            return
-        taken = set(map(context.target.destination, known))
-        for name in sorted(names):
-            schema = TableSchema(name, ())
-            with suppress(TableError):  # Its load will report that.
-                schema = await context.source.describe(name)
-            is_chained = len(schema.own_cascades) < len(schema.cascades)
-            if (
-                is_chained
-                or not context.task.migration_type.loads
-                or context.target.destination(name) in taken
-            ):
-                raise StartOver
-            log.info("table added", table=str(name))
-            await context.save(Update().tables([TableState(schema)]))
-            self._start_loads([name])
+        await self._roster.restart(to_reload)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from itertools import compress
@@ -28,6 +29,7 @@ from tailrace.source.binlog import Binlog
 from tailrace.source.glossary import Interpreter
 from tailrace.source.locate import locate
 from tailrace.source.preflight import check_binlog
+from tailrace.source.retention import retention_seconds
 from tailrace.source.segments import Splitter
 from tailrace.source.shares import share_of
 from tailrace.source.snapshot import READER_SESSION, SnapshotReader
@@ -49,7 +51,7 @@ class MySqlSource:
         self._binlog = Binlog(task, self._pool, interpreter, self._fold)
         self._judge = Judge(self._pool)
         self.admits, self.overlap = self._judge.admits, self._judge.overlap
-        self._ignores_case = False
+        self.ignores_case = False
         self._list_commits: marks.CommitLister | None = None
 
     async def _connect(self, session: str) -> MySql:
@@ -68,18 +70,22 @@ class MySqlSource:
             raise
         return connection
 
+    @property
+    def _ignores_case(self) -> bool:
+        return self.ignores_case
+
     def _fold(self, name: str) -> str:
-        return name.lower() if self._ignores_case else name
+        return name.lower() if self.ignores_case else name
 
     async def open(self) -> None:
         async with self._pool.borrow() as connection:
-            self._ignores_case = bool(await connection.value("SELECT @@lower_case_table_names"))
+            self.ignores_case = bool(await connection.value("SELECT @@lower_case_table_names"))
             self.clock_lead = await marks.now(connection) / 1e6 - time.time()
             if self._task.migration_type.streams:
                 self._list_commits = await marks.find_commit_lister(connection)
                 native = "SHOW GLOBAL VARIABLES LIKE 'innodb_native_foreign_keys'"
                 self.logs_cascades = any(row[1] == "OFF" for row in await connection.query(native))
-        self._selection = Selection(self._task.mappings, self._ignores_case)
+        self._selection = Selection(self._task.mappings, self.ignores_case)
 
     def close(self) -> None:
         self._pool.close()
@@ -143,11 +149,15 @@ class MySqlSource:
     async def plan(self, table: TableSchema) -> LoadPlan:
         try:
             async with self._pool.borrow() as connection:
-                return await Splitter(connection, table).plan(
+                plan = await Splitter(connection, table).plan(
                     self._selection.parallel_load(*table.name),
                     self._task.settings.full_load_settings.max_full_load_sub_tasks,
                     self._task.tailrace.segment_rows,
                 )
+                # Partial images can't be replayed by key.
+                if await connection.value("SELECT @@global.binlog_row_image") != "FULL":
+                    return replace(plan, split_by_key=False)
+                return plan
         except Refused as error:
             raise TableError(table.name, error.message) from None
 
@@ -223,6 +233,10 @@ class MySqlSource:
     async def head(self) -> Position:
         async with self._pool.borrow() as connection:
             return await marks.head(connection)
+
+    async def retention(self) -> float | None:
+        async with self._pool.borrow() as connection:
+            return await retention_seconds(connection)
 
     async def oldest(self) -> Position:
         async with self._pool.borrow() as connection:

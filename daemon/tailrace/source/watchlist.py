@@ -15,6 +15,7 @@ class Watch:
     """Who cares about one table in the log."""
 
     schema: TableSchema | None = None  # If it is captured itself.
+    partial: bool = False  # Whether its subscriber takes images that leave columns out.
     # The tables that its changes cascade to, and whether that cascade can be followed.
     children: list[tuple[TableSchema, Cascade, bool]] = field(default_factory=list)
 
@@ -31,7 +32,8 @@ class Watchlist:
         self._watches: dict[TableName, Watch] = {}
         for subscription in subscriptions:
             schema = subscription.schema
-            self._watches.setdefault(self._key(schema.name), Watch()).schema = schema
+            watch = self._watches.setdefault(self._key(schema.name), Watch())
+            watch.schema, watch.partial = schema, subscription.partial
             for cascade in subscription.followed + subscription.fatal:
                 watch = self._watches.setdefault(self._key(cascade.parent), Watch())
                 watch.children.append((schema, cascade, cascade in subscription.followed))
