@@ -1,4 +1,4 @@
-"""`tailrace status`, `stop`, `reload` and `retry`: commands that reach a task through its folder."""
+"""`tailrace status`, `stop`, `reload` and `retry`, which reach a task through its folder."""
 
 import json
 import sys

@@ -46,7 +46,9 @@ class Altering:
                 table = self._ledger.tables[name]
                 if max(floor, lane.reach.ordinal) <= ordinal and table.defined < ordinal:
                     reached[name] = table
-                    is_whole = not table.staged and (not table.high or table.high.ordinal <= ordinal)
+                    is_whole = not table.staged and (
+                        not table.high or table.high.ordinal <= ordinal
+                    )
                     if applies and is_whole and not lane.is_mid_transaction:
                         ready.add(name)
         is_news = main.reach.ordinal <= ordinal and self._ledger.tracking.defined < ordinal
@@ -62,7 +64,9 @@ class Altering:
         caches = [lane for lane in sorter.caches if lane.closed or self._touched & set(lane.floors)]
         waiting = any(lane.has_window or lane.closed for lane in caches)
         is_building = self._touched & self._roster.finishing
-        return not (sorter.main.has_window or is_building or (waiting and not self._roster.holds_caches))
+        return not (
+            sorter.main.has_window or is_building or (waiting and not self._roster.holds_caches)
+        )
 
     async def run(self) -> list[Fault]:
         while True:
@@ -75,7 +79,10 @@ class Altering:
                 names = {a.table: table.name for table, a in plan.in_place}
                 name = names.get(error.table, error.table)
                 earlier = self._refusals.get(name)
-                if name not in self._ledger.tables | self._ledger.left or type(earlier) is TableError:
+                if (
+                    name not in self._ledger.tables | self._ledger.left
+                    or type(earlier) is TableError
+                ):
                     raise
                 self._refusals[name] = error
         position = self._definition.position
@@ -92,7 +99,9 @@ class Altering:
         """Raises for a table whose new load would lose rows, or show what the rules hide."""
         for fault in [fault for fault in plan.faults if fault.reloads]:
             table = self._ledger.tables[fault.table]
-            for alteration in [a for a in plan.alterations if a.table == table.name and not a.drops]:
+            for alteration in [
+                a for a in plan.alterations if a.table == table.name and not a.drops
+            ]:
                 await own_part(self._context, table, replace(alteration, unclear=fault.message))
             if table.finished and not await holds_alone(self._context, table):
                 raise TableError(table.name, "a new load would not bring back all of its rows")

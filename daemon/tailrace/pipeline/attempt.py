@@ -2,8 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable, Collection
-from dataclasses import replace
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 
@@ -18,14 +17,13 @@ from tailrace.model.schema import TableName
 from tailrace.model.source import Source
 from tailrace.model.target import Target
 from tailrace.pipeline.beginning import begin_as_described
-from tailrace.pipeline.requests import Requests, Verb
 from tailrace.pipeline.checkpoint import write_checkpoint
 from tailrace.pipeline.context import Context
 from tailrace.pipeline.lane import Lane
 from tailrace.pipeline.ledger import Update
 from tailrace.pipeline.loader import Loader, cache_name
 from tailrace.pipeline.preflight import Stocktaking, endpoints
-from tailrace.pipeline.sharing import prepare_table, take_table
+from tailrace.pipeline.requests import Requests, Verb
 from tailrace.pipeline.sorter import Sorter
 from tailrace.pipeline.stream import Stream
 
@@ -66,7 +64,7 @@ class Attempt:
                     await Loader(context, None).load(groups)
             finally:
                 keeping.cancel()
-                await self._write_checkpoint(context)
+                await self._try_checkpoint(context)
 
     async def _start(
         self, task: Task, source: Source, target: Target
@@ -158,10 +156,13 @@ class Attempt:
         while True:
             await asyncio.sleep(_CHECKPOINT_SECONDS)
             if written != (written := context.ledger.revision):
-                try:
-                    await self._write_checkpoint(context)
-                except TransientError as error:  # The target's copy is the one that counts.
-                    log.warning(error.message, hint=error.hint)
+                await self._try_checkpoint(context)
+
+    async def _try_checkpoint(self, context: Context) -> None:
+        try:
+            await self._write_checkpoint(context)
+        except TransientError as error:  # The target's copy is the one that counts.
+            log.warning(error.message, hint=error.hint)
 
     async def _write_checkpoint(self, context: Context) -> None:
         folder = context.task.state_directory

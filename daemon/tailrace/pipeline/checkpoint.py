@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 from pathlib import Path
 
 from tailrace.model.errors import ActionNeeded
@@ -9,6 +10,7 @@ from tailrace.model.progress import Records
 from tailrace.pipeline.ledger import FORMAT_VERSION, Ledger
 
 FILE_NAME = "checkpoint.json"
+_writing = threading.Lock()  # A cancelled write goes on in its thread.
 
 
 class Unreadable(ActionNeeded):
@@ -32,8 +34,8 @@ def read_checkpoint(folder: Path) -> Ledger:
 def write_checkpoint(folder: Path, records: Records) -> None:
     lines = ",\n".join(f"[{name}, {value}]" for name, value in records.items())
     draft = folder / f"{FILE_NAME}.new"
-    with draft.open("wb") as file:
+    with _writing, draft.open("wb") as file:
         file.write(f'{{"version": {FORMAT_VERSION}, "records": [\n{lines}\n]}}\n'.encode())
         file.flush()
         os.fsync(file.fileno())
-    draft.replace(folder / FILE_NAME)
+        draft.replace(folder / FILE_NAME)

@@ -132,7 +132,9 @@ class DdlPlan:
         obstacles: dict[TableName, str | TableError] = {}
         for name, journey in journeys.items():
             end = journey.end
-            is_taken = end in self.ledger.left or (end in self.ledger.tables and end not in journeys)
+            is_taken = end in self.ledger.left or (
+                end in self.ledger.tables and end not in journeys
+            )
             if name in self.refusals:
                 obstacles[name] = self.refusals[name]
             elif name not in self.ready:
@@ -179,7 +181,9 @@ class DdlPlan:
         is_new = self.definition.what == "CREATE TABLE"
         if helped and (history or (is_new and is_work)) and end not in self.ledger.tables:
             self._helpers[end] = whole
-        elif history and self._helped(start, Role.SHADOW) == end and self._swap(end, whole, vacated):
+        elif (
+            history and self._helped(start, Role.SHADOW) == end and self._swap(end, whole, vacated)
+        ):
             pass
         elif whole.creates and whole.after and not whole.unclear and not history:
             if self.selects(end) and not self._keeps(end):
@@ -187,7 +191,9 @@ class DdlPlan:
         else:
             self._arrive(end, start)
 
-    def _swap(self, name: TableName, history: Alteration, vacated: dict[TableName, TableState]) -> bool:
+    def _swap(
+        self, name: TableName, history: Alteration, vacated: dict[TableName, TableState]
+    ) -> bool:
         """Alter the real table to be like the copy that replaces it, if there is one to alter."""
         real = vacated.get(name) if name in self.ready else self.ledger.left.get(name)
         if not real or not real.position:

@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 
-from tailrace.config.settings import UnloggedCascades
 from tailrace.config.task import Task
 from tailrace.connect.secrets import resolve
 from tailrace.mapping.effects import effects
@@ -16,7 +15,6 @@ from tailrace.model.source import Source
 from tailrace.model.status import Finding, Report
 from tailrace.model.target import Preparation, Target
 from tailrace.observe.logs import hide
-from tailrace.pipeline.unlogged import cascade_findings
 from tailrace.pipeline.checkpoint import Unreadable, read_checkpoint
 from tailrace.pipeline.context import Context
 from tailrace.pipeline.cutover_seal import refuse_if_sealed
@@ -25,6 +23,7 @@ from tailrace.pipeline.plan import column_types, idle_selections
 from tailrace.pipeline.registry import read_registry
 from tailrace.pipeline.remapping import awaiting_rules, changed_rules
 from tailrace.pipeline.sharing import form_intent, share_warnings
+from tailrace.pipeline.unlogged import cascade_findings
 from tailrace.source.mysql import MySqlSource
 from tailrace.targets.choose import target_for
 
@@ -114,7 +113,10 @@ class Stocktaking:
         self._decide(Update().tables(awaiting_rules(self.context, earlier, starting)))
         schemas = [self._current.get(name, t.schema) for name, t in self._tables.items()]
         self.report.findings += effects(self.target).review(schemas)
-        if not (self._tables or self._ledger.position) and self.task.settings.error_behavior.fail_on_no_tables_captured:
+        if (
+            not (self._tables or self._ledger.position)
+            and self.task.settings.error_behavior.fail_on_no_tables_captured
+        ):
             hint = (
                 "check the database's name, the table mappings and the source user's SELECT grants"
             )
@@ -178,7 +180,9 @@ class Stocktaking:
         if stored and stored.migration_type != header.migration_type:
             raise ActionNeeded(f"task {task.name} began as {stored.migration_type}", hint=hint)
 
-    async def _settle_tables(self, selected: list[TableName], reloads: set[TableName], afresh: bool) -> None:
+    async def _settle_tables(
+        self, selected: list[TableName], reloads: set[TableName], afresh: bool
+    ) -> None:
         update, present = Update(), set(selected)
         for name, table in self._ledger.tables.items():
             is_unfinished = len(self._ledger.finished_segments(table)) < len(table.segments)
@@ -256,7 +260,9 @@ class Stocktaking:
             elif table.phase is not Phase.WAITING:
                 tables.append(schema)
                 is_unbuilt = table.claim is Claim.TABLE and table.phase is not Phase.STREAMING
-                kept += [] if is_unbuilt or table.staged or table.phase is Phase.LOADED else [schema]
+                kept += (
+                    [] if is_unbuilt or table.staged or table.phase is Phase.LOADED else [schema]
+                )
                 self.report.plan.append(f"{name}: resume ({table.phase}) into {destination}")
             elif name in self._current:
                 tables.append(schema)

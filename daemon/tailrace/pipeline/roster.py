@@ -197,7 +197,9 @@ class Roster:
         following = [name for name in names if lane_of(name)]
         self._unfinished.update(following)
         # A new foreign key may chain tables together that are at different points of the log.
-        apart = [n for n in following if any(lane_of(m) is not lane_of(n) for m in context.group(n))]
+        apart = [
+            n for n in following if any(lane_of(m) is not lane_of(n) for m in context.group(n))
+        ]
         if apart and context.task.migration_type.loads:
             await self.reload(apart)
         elif apart:
@@ -267,7 +269,9 @@ class Roster:
             revived = (replace(t, phase=Phase.CATCHING_UP, error="", skips=skips) for t in group)
             await context.save(Update().tables(revived))
         log.info("table retried", table=str(name), position=str(start))
-        return [t.name for t in group if t.name in tables and tables[t.name].phase is Phase.CATCHING_UP]
+        return [
+            t.name for t in group if t.name in tables and tables[t.name].phase is Phase.CATCHING_UP
+        ]
 
     def open_cache(self, group: list[TableName]) -> None:
         """The log must be read again from the group's position."""
@@ -284,7 +288,9 @@ class Roster:
         try:
             step = None
             if table.claim is not Claim.NONE and await context.target.inspect(table.schema):
-                step, _ = await permitted(context, table, Alteration(table.name, table.schema, None))
+                step, _ = await permitted(
+                    context, table, Alteration(table.name, table.schema, None)
+                )
             if step:
                 await context.target.alter([step], update.records())
                 log.info("table removed", table=str(table.name))

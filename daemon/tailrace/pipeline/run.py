@@ -205,6 +205,7 @@ def _table_status(context: Context, table: TableState) -> TableStatus:
         deletes=counts.deletes,
         zero_dates=counts.zero_dates,
         ddls=counts.ddls,
+        rejected=counts.rejected,
         position=_text(context.applied(table)) if context.task.migration_type.streams else None,
         error=table.error or None,
         load_started_at=table.load_time / 1e6 or None,

@@ -132,7 +132,9 @@ class Stream:
 
     def _without_skipped(self, piece: Piece) -> Piece:
         skipped = {(table.name, table.skips) for table in self._ledger.tables.values()}
-        return replace(piece, faults=[f for f in piece.faults if (f.table, f.ordinal) not in skipped])
+        return replace(
+            piece, faults=[f for f in piece.faults if (f.table, f.ordinal) not in skipped]
+        )
 
     async def _apply(self, stop_at: Position | datetime | None) -> None:
         sorter, roster = self._sorter, self._roster
@@ -172,8 +174,8 @@ class Stream:
             if request.verb is Verb.RELOAD:
                 await self._roster.reload_as_asked(request.table)
             elif table and table.phase is Phase.SUSPENDED:
-                if group := await self._roster.revive(table.name, request.verb is Verb.SKIP):
-                    self._revived.append(group)
+                group = await self._roster.revive(table.name, request.verb is Verb.SKIP)
+                self._revived += [group] if group else []
             self._requests.remove([request])
 
     def _has_reached_goal(self) -> bool:

@@ -113,7 +113,9 @@ class Binlog:
                 await marks.now(connection) > deadline and await marks.head(connection) <= position
             )
 
-    async def survey(self, tables: Sequence[TableSchema], start: Position, end: Position, defined: int = 0) -> Scan:
+    async def survey(
+        self, tables: Sequence[TableSchema], start: Position, end: Position, defined: int = 0
+    ) -> Scan:
         watchlist = Watchlist((Subscription(t, fatal=t.cascades) for t in tables), self._fold)
         survey = Scan()
         if start < end:

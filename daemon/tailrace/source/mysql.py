@@ -246,7 +246,9 @@ class MySqlSource:
         async with self._pool.borrow() as connection:
             return await locate(self._task, self._pool, connection, where)
 
-    async def survey(self, tables: Sequence[TableSchema], start: Position, end: Position, defined: int = 0) -> Survey:
+    async def survey(
+        self, tables: Sequence[TableSchema], start: Position, end: Position, defined: int = 0
+    ) -> Survey:
         return await self._binlog.survey(tables, start, end, defined)
 
     def subscribe(self, subscription: Subscription) -> None:
