@@ -1,0 +1,13 @@
+CREATE TABLE cols (id INT PRIMARY KEY, a VARCHAR(5), b INT, e ENUM('x', 'y'));
+INSERT INTO cols VALUES (1, 'one', NULL, 'x'), (2, NULL, 7, 'y');
+-- Then, in place:
+INSERT INTO cols VALUES (3, 'new', 3, 'y');
+ALTER TABLE cols ADD m INT NOT NULL DEFAULT 5 AFTER id, ADD f CHAR(3) DEFAULT 'é''' FIRST;
+INSERT INTO cols VALUES ('f', 4, 44, 'four', 4, 'x');
+ALTER TABLE cols RENAME COLUMN b TO c, RENAME COLUMN m TO b;
+UPDATE cols SET b = b + 100 WHERE id < 3;
+ALTER TABLE cols MODIFY c BIGINT UNSIGNED FIRST, MODIFY a TEXT, MODIFY e ENUM('x', 'y', 'z');
+INSERT INTO cols (id, c, a, e) VALUES (5, 18446744073709551615, REPEAT('long', 99), 'z');
+ALTER TABLE cols DROP f, ADD d DECIMAL(6, 2) NOT NULL, ADD KEY (b);
+UPDATE cols SET d = 1.25 WHERE id = 1;
+DELETE FROM cols WHERE id = 2;

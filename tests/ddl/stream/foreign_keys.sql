@@ -1,0 +1,12 @@
+CREATE TABLE parent (id INT PRIMARY KEY);
+CREATE TABLE child (id INT PRIMARY KEY, p INT);
+INSERT INTO parent VALUES (1), (2), (3);
+INSERT INTO child VALUES (1, 1), (2, 2), (3, 3);
+-- Then, in place:
+ALTER TABLE child ADD FOREIGN KEY (p) REFERENCES parent (id) ON DELETE CASCADE;
+DELETE FROM parent WHERE id = 1;
+ALTER TABLE parent ADD name TEXT FIRST;
+CREATE TABLE grandchild (
+    id INT PRIMARY KEY, c INT, FOREIGN KEY (c) REFERENCES child (id) ON DELETE SET NULL);
+INSERT INTO grandchild VALUES (1, 2), (2, 3);
+DELETE FROM parent WHERE id = 2;

@@ -1,0 +1,23 @@
+CREATE TABLE ghosted (id INT PRIMARY KEY, a INT);
+CREATE TABLE percona (id INT PRIMARY KEY, a INT);
+INSERT INTO ghosted VALUES (1, 1), (2, 2);
+INSERT INTO percona VALUES (1, 1);
+-- Then, in place:
+CREATE TABLE _ghosted_ghc (id INT PRIMARY KEY, hint TEXT);
+CREATE TABLE _ghosted_gho LIKE ghosted;
+ALTER TABLE _ghosted_gho ADD b INT NOT NULL DEFAULT 7;
+INSERT INTO _ghosted_ghc VALUES (1, 'heartbeat');
+INSERT INTO ghosted VALUES (3, 3);
+INSERT IGNORE INTO _ghosted_gho (id, a) SELECT id, a FROM ghosted;
+CREATE TABLE _ghosted_del (id INT PRIMARY KEY);
+DROP TABLE _ghosted_del;
+RENAME TABLE ghosted TO _ghosted_del, _ghosted_gho TO ghosted;
+INSERT INTO ghosted VALUES (4, 4, 4);
+DROP TABLE _ghosted_ghc, _ghosted_del;
+CREATE TABLE _percona_new (id INT PRIMARY KEY, a INT);
+ALTER TABLE _percona_new MODIFY a BIGINT;
+INSERT IGNORE INTO _percona_new SELECT * FROM percona;
+RENAME TABLE percona TO _percona_old;
+RENAME TABLE _percona_new TO percona;
+DROP TABLE _percona_old;
+INSERT INTO percona VALUES (2, 9000000000);
