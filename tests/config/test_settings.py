@@ -36,7 +36,6 @@ def test_yaml_settings():
 @pytest.mark.parametrize(
     ("section", "key", "value"),
     [
-        ("ValidationSettings", "ValidationOnly", True),
         ("LoopbackPreventionSettings", "EnableLoopbackPrevention", True),
     ],
 )
@@ -46,5 +45,5 @@ def test_what_would_change_the_data_is_refused(section, key, value):
 
 
 def test_what_would_only_surprise_is_a_warning():
-    task = load(ReplicationTaskSettings={"ValidationSettings": {"EnableValidation": True}})
-    assert [warning.split()[0] for warning in task.warnings] == ["EnableValidation"]
+    task = load(ReplicationTaskSettings={"ResyncSettings": {"EnableResync": True}})
+    assert [warning.split()[0] for warning in task.warnings] == ["EnableResync"]

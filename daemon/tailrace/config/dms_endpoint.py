@@ -63,7 +63,8 @@ def overlaid_endpoint(
     has_login = typed.keys() & {*_LOGIN, "username"} or any(
         value for name, (_, value) in fields.items() if name in _LOGIN
     )
-    if model is not FilesEndpoint and not has_login:
+    uses_token = fold(str(fields.get("authenticationmethod", ("", ""))[1])) == "iam"
+    if model is not FilesEndpoint and not (has_login or uses_token):
         fields["password"] = ("Password", Unresolved("not in the file"))
     _report_unresolved(model, fields, base.where, role, findings)
     return model, dict(fields.values()), f"{base.where} with {flag.where}" if flag else base.where

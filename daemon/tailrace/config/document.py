@@ -118,11 +118,11 @@ class Document(BaseModel):
             elif key in ignored:
                 if info.context is not None and key not in _LABELS:
                     info.context.note_no_effect(key, section=cls.__name__)
-            elif key in matched:
-                matched[f"{key} (again)"] = _Rejected("given twice; keep one")
             else:
                 # As text, `true` can't pass for the number 1.
-                matched[key] = str(value).lower() if isinstance(value, bool) else value
+                kept = str(value).lower() if isinstance(value, bool) else value
+                if matched.setdefault(key, kept) != kept:  # Exports spell some keys twice.
+                    matched[f"{key} (again)"] = _Rejected("given twice; keep one")
         return matched
 
 

@@ -33,7 +33,7 @@ async def clear_share(context: Context, table: TableState, others: Sequence[Shar
 
     async def deletes(batches: AsyncIterator[pa.RecordBatch]) -> AsyncIterator[list[Changes]]:
         async for rows in batches:
-            own = np.flatnonzero(await _is_own(context, table, others, rows))
+            own = np.flatnonzero(await is_own(context, table, others, rows))
             if len(own):
                 stamps = np.zeros(len(own), STAMP)
                 stamps["op"] = Op.DELETE
@@ -77,7 +77,7 @@ def _unclearable(context: Context, table: TableState, reason: str) -> TableError
     )
 
 
-async def _is_own(
+async def is_own(
     context: Context, table: TableState, others: Sequence[Share], rows: pa.RecordBatch
 ) -> NDArray[np.bool_]:
     async def verdicts(share: Share) -> NDArray[np.bool_]:
