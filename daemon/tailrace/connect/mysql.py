@@ -13,7 +13,7 @@ from tailrace.config.endpoints import AuthenticationMethod, MySqlEndpoint
 from tailrace.connect import tls
 from tailrace.connect.login import password_for
 from tailrace.connect.mysql_socket import PacketStream, transport_of
-from tailrace.connect.pool import detect_dead_peer
+from tailrace.connect.pool import Liveness, detect_dead_peer
 from tailrace.model.errors import ActionNeeded, TransientError
 
 log = structlog.get_logger()
@@ -24,6 +24,10 @@ _TRANSIENT_CODES = frozenset(
     | {1213, 1226, 1290, 1317, 1836, 1927, 3024, 3169, 4031}
     | set(range(2000, 3000))
 )
+_NO_MORE_CONNECTIONS = (1040, 1203, 1226)
+_IS_AT_WORK = """
+    SELECT 1 FROM information_schema.processlist WHERE id = %s AND command <> 'Sleep'
+    AND coalesce(state, '') NOT REGEXP '^(Sending to|Receiving from) client|(to|from) net$'"""
 # A slow target must not make the source hang up, nor a long query count as a runaway.
 _SESSION = (
     "SET time_zone = '+00:00', sql_mode = '', sql_select_limit = 18446744073709551615, "
@@ -56,6 +60,8 @@ class MySql:
     def __init__(self, endpoint: MySqlEndpoint, driver: Any) -> None:
         self.driver = driver
         self._endpoint = endpoint
+        self._id = 0
+        self._link = Liveness(endpoint.connection_timeout, self._is_at_work)
 
     @classmethod
     async def connect(cls, endpoint: MySqlEndpoint, **options: Any) -> "MySql":
@@ -83,6 +89,7 @@ class MySql:
                 raise
         log.debug("logged in", server=endpoint.identity, ssl_mode=endpoint.effective_ssl_mode)
         try:
+            connection._id = await connection.value("SELECT connection_id()")
             for script in filter(None, (endpoint.initstmt, endpoint.after_connect_script)):
                 await connection.query(script)
             await connection.query(_SESSION)
@@ -111,6 +118,16 @@ class MySql:
             raise
         detect_dead_peer(transport_of(self.driver))
 
+    async def _is_at_work(self) -> bool:
+        try:
+            probe = await MySql.connect(self._endpoint)
+        except TransientError as error:
+            return bool(error.__cause__ and error.__cause__.args[0] in _NO_MORE_CONNECTIONS)
+        try:
+            return bool(await probe.value(_IS_AT_WORK, self._id))
+        finally:
+            probe.abort()
+
     @property
     def is_mariadb(self) -> bool:
         return "MariaDB" in self.driver.get_server_info()
@@ -132,7 +149,7 @@ class MySql:
     async def query(self, sql: str, *arguments: object) -> list[tuple[Any, ...]]:
         """With arguments, `sql` marks them by %s and must hold no user's text itself."""
         with self.explained():
-            async with asyncio.timeout(self._endpoint.execute_timeout):
+            async with asyncio.timeout(self._endpoint.execute_timeout), self._link.watched():
                 cursor = self.driver.cursor(_QuietCursor)
                 await cursor.execute(sql, arguments or None)
                 rows = list(await cursor.fetchall())
@@ -145,7 +162,7 @@ class MySql:
         return rows[0][0] if rows else None
 
     def take_over(self, buffer_size: int, patience: float | None = None) -> PacketStream:
-        return PacketStream(self.driver, buffer_size, patience)
+        return PacketStream(self.driver, buffer_size, patience, self._link)
 
     def abort(self) -> None:
         if transport := transport_of(self.driver):

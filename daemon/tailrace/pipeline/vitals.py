@@ -114,6 +114,7 @@ class Vitals:
         status.outgoing_limit_bytes = sorter.window_bytes
         lanes = (sorter.main, *sorter.caches)
         status.buffered_changes = sum(count_changes(s.changes) for lane in lanes for s in lane.held)
+        status.spilled_changes = sum(s.label.changes for lane in lanes for s in lane.spilled)
 
     def _fill_lag(self, status: Status, lag: float | None, source_clock: float) -> None:
         if gauges.heard_at is None:
