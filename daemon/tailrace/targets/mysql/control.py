@@ -2,11 +2,13 @@
 
 import asyncio
 import hashlib
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
 from tailrace.connect.mysql import Refused, quote
 from tailrace.model.errors import Fenced, LeaseHeld, TailraceError
 from tailrace.model.progress import Records, RecordUpdate
+from tailrace.targets.mysql.layout import table_condition
 from tailrace.targets.mysql.session import Session, literal
 
 _LEASE_WAIT_SECONDS = 3
@@ -20,7 +22,7 @@ def _digest(*parts: str) -> str:
 
 
 async def has_table(session: Session, schema: str, table: str) -> bool:
-    where = f"table_schema = {literal(schema)} AND table_name = {literal(table)}"
+    where = table_condition(schema, table)
     return bool(await session.value(f"SELECT 1 FROM information_schema.tables WHERE {where}"))
 
 
@@ -73,7 +75,7 @@ class Control:
             mark = f"DO GET_LOCK(CONCAT('{self._lock} ', CONNECTION_ID()), 0)"
             await session.run(f"{mark}; USE {quote(self.schema)}")
 
-    async def acquire(self, session: Session, owner: str) -> Records:
+    async def acquire(self, session: Session, owner: str) -> None:
         """The lease lasts as long as `session`, which `keep_lease` must keep alive."""
         owner_lock = f"'tailrace {_digest(self._lock, owner)}'"
         await _end_sessions(session, f"SELECT IS_USED_LOCK({owner_lock})")
@@ -94,7 +96,15 @@ class Control:
             f" ON DUPLICATE KEY UPDATE epoch = epoch + 1; {self._read_epoch}"
         )
         await session.run("COMMIT")
-        return await self.read(session)
+
+    @asynccontextmanager
+    async def altering(self, session: Session) -> AsyncIterator[None]:
+        """One session at a time changes tables. After a failure, the caller drops this one."""
+        lock = f"'{self._lock} ddl'"
+        while (await session.run(f"SELECT GET_LOCK({lock}, 60)", patient=True)).rows != [["1"]]:
+            pass
+        yield
+        await session.run(f"DO RELEASE_LOCK({lock})")
 
     async def keep_lease(self, session: Session) -> None:
         # Without the lease, the epoch still keeps a second writer out.

@@ -72,7 +72,7 @@ def column_definition(dialect: Dialect, table: TableSchema, column: Column) -> s
         words.append("NULL" if column.nullable else "NOT NULL")
     if column.srid is not None and not dialect.is_mariadb:
         words.append(f"SRID {column.srid}")
-    if default := _default(column):
+    if default := default_sql(column):
         words.append(f"DEFAULT {default}")
     if column.on_update:
         words.append(f"ON UPDATE {column.on_update}")
@@ -87,7 +87,7 @@ def column_definition(dialect: Dialect, table: TableSchema, column: Column) -> s
     return " ".join(words)
 
 
-def _default(column: Column) -> str:
+def default_sql(column: Column) -> str:
     if column.default is None:
         return ""
     if (value := column.default.value) is None:
@@ -132,6 +132,10 @@ def check_definition(dialect: Dialect, table: TableSchema, check: Check) -> str 
     return f"{name}CHECK ({check.expression}){'' if check.enforced else ' NOT ENFORCED'}"
 
 
+def drop_check(dialect: Dialect, name: str) -> str:
+    return f"DROP {'CONSTRAINT IF EXISTS' if dialect.is_mariadb else 'CHECK'} {quote(name)}"
+
+
 def partition_definition(partitioning: Partitioning, partition: Partition) -> str:
     sql = f"PARTITION {quote(partition.name)}"
     values = [", ".join(value) for value in partition.values]
@@ -147,7 +151,7 @@ def partition_definition(partitioning: Partitioning, partition: Partition) -> st
     return sql
 
 
-def _partition_clause(partitioning: Partitioning) -> str:
+def partition_clause(partitioning: Partitioning) -> str:
     sql = f"PARTITION BY {partitioning.method} ({partitioning.expression})"
     if partitioning.submethod:
         sql += f" SUBPARTITION BY {partitioning.submethod} ({partitioning.subexpression})"
@@ -159,7 +163,7 @@ def is_unique(index: Index) -> bool:
     return index.kind in (IndexKind.PRIMARY, IndexKind.UNIQUE)
 
 
-def _begins_with(index: Index, columns: tuple[str, ...]) -> bool:
+def begins_with(index: Index, columns: tuple[str, ...]) -> bool:
     return tuple(part.column for part in index.parts[: len(columns)]) == columns
 
 
@@ -184,9 +188,9 @@ def load_indexes(table: TableSchema, streams: bool) -> list[Index]:
     needs += [cascade.columns for cascade in table.own_cascades if streams]
     plain = [index for index in table.indexes if index.kind is IndexKind.PLAIN]
     for number, columns in enumerate(needs):
-        if not any(_begins_with(index, columns) for index in indexes):
+        if not any(begins_with(index, columns) for index in indexes):
             stand_in = Index(f"{STAND_IN}{number}", IndexKind.PLAIN, tuple(map(IndexPart, columns)))
-            indexes.append(next((i for i in plain if _begins_with(i, columns)), stand_in))
+            indexes.append(next((i for i in plain if begins_with(i, columns)), stand_in))
     return indexes
 
 
@@ -197,7 +201,7 @@ def replaced_stand_ins(table: TableSchema, streams: bool) -> list[Index]:
         for index in load_indexes(table, streams)
         if index.name.startswith(STAND_IN)
         and index not in table.indexes
-        and any(_begins_with(i, tuple(p.column for p in index.parts)) for i in table.indexes)
+        and any(begins_with(i, tuple(p.column for p in index.parts)) for i in table.indexes)
     ]
 
 
@@ -212,4 +216,4 @@ def create_table(dialect: Dialect, name: str, table: TableSchema, streams: bool)
         sql += f" COLLATE = {quote(dialect.collation(table.collation))}"
     if table.comment:
         sql += f" COMMENT = {literal(table.comment)}"
-    return f"{sql} {_partition_clause(table.partitioning)}" if table.partitioning else sql
+    return f"{sql} {partition_clause(table.partitioning)}" if table.partitioning else sql

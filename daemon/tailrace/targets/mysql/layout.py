@@ -106,11 +106,15 @@ class Layout:
         return any(columns[0] in names for columns in self.indexes.values())
 
 
+def table_condition(schema: str, table: str) -> str:
+    return f"table_schema = {literal(schema)} AND table_name = {literal(table)}"
+
+
 async def read_layout(
     session: Session, dialect: Dialect, source: TableSchema, schema: str, table: str
 ) -> Layout | None:
     where = f"{schema}.{table}"
-    which = f"table_schema = {literal(schema)} AND table_name = {literal(table)}"
+    which = table_condition(schema, table)
     fields, required = {}, []
     for row in await session.rows(_COLUMNS.format(which)):
         name, data_type, declared, collation, nullable, extra, no_default, length = row

@@ -15,6 +15,7 @@ from asyncmy.constants import CLIENT, COMMAND
 from tailrace.config.endpoints import MySqlEndpoint
 from tailrace.connect.mysql import MySql, Refused
 from tailrace.model.errors import TableError
+from tailrace.model.rejection import Cause, Rejected
 from tailrace.model.schema import TableName
 from tailrace.wire.packets import MAX_PAYLOAD, parse_length
 
@@ -41,6 +42,11 @@ _VALUE_FAULTS = {
     }.items()
     for code in codes
 }
+_CAUSES = {
+    **dict.fromkeys((*_VALUE_FAULTS, 1048, 1263, 1644, 3819, 4025), Cause.DATA),  # NULL, CHECK
+    **dict.fromkeys((1062, 1586, 1859), Cause.DUPLICATE),
+    **dict.fromkeys((1265, 1406), Cause.TRUNCATION),
+}
 _PLACE = re.compile(r"(?s).* for ((?:column|key) (?:'[^']*'|`.*`))")
 
 Row = list[str]
@@ -51,17 +57,23 @@ class Result(NamedTuple):
     warnings: int = 0
 
 
+def complaint(error: Refused) -> str:
+    """The error's message, without any row's values."""
+    if meaning := _VALUE_FAULTS.get(error.code):
+        place = f", in {match[1]}" if (match := _PLACE.match(error.message)) else ""
+        return f"on the target, {meaning}{place} (error {error.code})"
+    return error.message
+
+
 @contextmanager
 def blaming(table: TableName) -> Iterator[None]:
     try:
         yield
     except Refused as error:
-        message = error.message
         hint = error.hint or "change the target table, or its grants, to take the source's rows"
-        if meaning := _VALUE_FAULTS.get(error.code):
-            place = f", in {match[1]}" if (match := _PLACE.match(message)) else ""
-            message = f"on the target, {meaning}{place} (error {error.code})"
-        raise TableError(table, message, hint=hint) from None
+        if cause := _CAUSES.get(error.code):
+            raise Rejected(table, complaint(error), hint=hint, cause=cause) from None
+        raise TableError(table, complaint(error), hint=hint) from None
 
 
 def literal(text: str) -> str:

@@ -4,6 +4,8 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
+from functools import partial
 
 import pyarrow as pa
 import structlog
@@ -13,14 +15,18 @@ from tailrace.config.task import Task
 from tailrace.connect.mysql import Refused, quote
 from tailrace.connect.pool import Pool
 from tailrace.model.changes import Changes
-from tailrace.model.errors import TableError, Unreplayable
+from tailrace.model.errors import TableError
 from tailrace.model.progress import Claim, Records, RecordUpdate, Segment, TableState
+from tailrace.model.rejection import is_control_table
 from tailrace.model.schema import Index, TableName, TableSchema
 from tailrace.model.status import Finding, gone
 from tailrace.model.target import Existing, Preparation, Step, Traits
-from tailrace.targets.mysql import ddl, indexes, preflight
-from tailrace.targets.mysql.control import Control, create_schema
+from tailrace.targets.alterations import net_changes, staging_name
+from tailrace.targets.mysql import ddl, indexes, journal, preflight
+from tailrace.targets.mysql.control import Control, create_schema, has_table
+from tailrace.targets.mysql.keyless import row_index
 from tailrace.targets.mysql.layout import Layout, read_layout
+from tailrace.targets.mysql.scripts import Place, Script, staging_schema
 from tailrace.targets.mysql.session import Session, blaming
 from tailrace.targets.mysql.writer import MySqlWriter
 from tailrace.targets.relational.apply import apply_part
@@ -29,9 +35,13 @@ log = structlog.get_logger()
 
 _NOT_GRANTED = 1142
 
+_outer: ContextVar[Session | None] = ContextVar("outer", default=None)
+
 
 class MySqlTarget:
-    traits = Traits(holds_irregular_dates=True, holds_nul=True, follows_cascades=True)
+    traits = Traits(
+        holds_irregular_dates=True, holds_nul=True, follows_cascades=True, stages_reloads=True
+    )
 
     def __init__(self, task: Task) -> None:
         assert isinstance(task.target, MySqlEndpoint)
@@ -44,7 +54,7 @@ class MySqlTarget:
         self._lease: Session | None = None
         self._keeping: asyncio.Task[None] | None = None
         self._dialect = ddl.Dialect(False, frozenset(), False)
-        self._layouts: dict[TableName, Layout] = {}
+        self._layouts: dict[Place, Layout] = {}
         self._sources: set[tuple[str, ...]] = set()
         self._is_source_server: bool | None = None
 
@@ -61,11 +71,28 @@ class MySqlTarget:
     async def _transaction(
         self, records: Callable[[], RecordUpdate] = dict
     ) -> AsyncIterator[Session]:
+        if outer := _outer.get():
+            await outer.run("SAVEPOINT nested")
+            try:
+                yield outer
+            except TableError:
+                await outer.run("ROLLBACK TO nested")
+                raise
+            return
         async with self._pool.borrow() as session:
             await session.run("BEGIN")
             yield session
             await self._control.fence(session, records())
             await session.run("COMMIT")
+
+    @asynccontextmanager
+    async def together(self, records: Callable[[], RecordUpdate]) -> AsyncIterator[None]:
+        async with self._transaction(records) as session:
+            token = _outer.set(session)
+            try:
+                yield
+            finally:
+                _outer.reset(token)
 
     async def open(self) -> None:
         async with self._pool.borrow() as session:
@@ -82,17 +109,25 @@ class MySqlTarget:
         return (schema.lower(), table.lower()) if self._dialect.folds_names else (schema, table)
 
     def _place(self, table: TableName) -> tuple[str, str]:
+        if is_control_table(table):
+            return self._control.schema, table.table
         schema = self._task.settings.target_metadata.target_schema or table.schema
         if self._endpoint.target_db_type is TargetDbType.SPECIFIC_DATABASE:
             schema = self._endpoint.database or schema
         return self._folded(schema, table.table)
+
+    def _staging_place(self, table: TableName) -> Place:
+        return self._control.schema, staging_name(self._task, self.destination(table))
+
+    def _working_place(self, table: TableState) -> Place:
+        return (self._staging_place if table.staged else self._place)(table.name)
 
     def destination(self, table: TableName) -> str:
         return quote(*self._place(table))
 
     async def read_records(self) -> Records:
         async with self._pool.borrow() as session:
-            return await self._control.read(session)
+            return journal.as_settled(await self._control.read(session))
 
     async def read_shares(self) -> str:
         async with self._pool.borrow() as session:
@@ -141,7 +176,9 @@ class MySqlTarget:
                     if grants.check(owning, *self._place(table.name)):
                         findings += grants.check(owning, self._place(table.name)[0])
                     findings += preflight.check_created(self._dialect, table)
-            for table in kept:
+            # Until `acquire` has finished a change of shape, the records are ahead of the tables.
+            is_changing = journal.is_open(await self._control.read(session))
+            for table in () if is_changing else kept:
                 if layout := await self._read_layout(session, table):
                     # Without the right to them, triggers can't be seen.
                     findings += grants.check(
@@ -158,38 +195,66 @@ class MySqlTarget:
     async def acquire(self, owner: str) -> Records:
         self._pool.close()
         self._lease = await Session.connect(self._endpoint)
-        records = await self._control.acquire(self._lease, owner)
+        await self._control.acquire(self._lease, owner)
         self._keeping = asyncio.create_task(self._control.keep_lease(self._lease))
-        return records
+        async with self._pool.borrow() as session:
+            return await journal.Journal(session, self._control).settle()
 
     async def save(self, records: RecordUpdate) -> None:
         async with self._transaction(lambda: records):
             pass
 
     async def prepare(self, table: TableState, preparation: Preparation) -> None:
-        self._layouts.pop(table.name, None)
-        name = self.destination(table.name)
         # DDL commits by itself, so another session holds the epoch meanwhile.
         async with self._transaction() as guard, self._pool.borrow() as session:
             await self._control.fence(guard, {})
             _refuse(table.name, await self._overwrites_source(session, table.name))
             with blaming(table.name):
-                if preparation is Preparation.CREATE:
-                    await create_schema(session, self._place(table.name)[0])
-                    create = ddl.create_table(self._dialect, name, table.schema, self._streams)
-                    await session.run(f"DROP TABLE IF EXISTS {name}; {create}", patient=True)
+                await self._forget(session, table.name)
+                if table.staged or preparation is Preparation.CREATE:
+                    await self._create(session, table)
                 elif preparation is Preparation.EMPTY:
-                    await self._layout(session, table.schema)
-                    await _empty(session, name)
+                    layout = await self._layout({table.name: table}, session, table.schema)
+                    await _empty(session, layout.sql_name)
 
-    async def _layout(self, session: Session, table: TableSchema) -> Layout:
-        if (layout := self._layouts.get(table.name)) is None:
-            if (layout := await self._read_layout(session, table)) is None:
-                finding = gone(self._task.name, table.name, self.destination(table.name))
+    def _forget_layouts(self, table: TableName) -> None:
+        self._layouts.pop(self._place(table), None)
+        self._layouts.pop(self._staging_place(table), None)
+
+    async def _forget(self, session: Session, table: TableName) -> None:
+        """Its layouts, and any reload that was under way."""
+        self._forget_layouts(table)
+        if await has_table(session, *(staging := self._staging_place(table))):
+            await session.run(f"DROP TABLE {quote(*staging)}", patient=True)
+
+    async def _create(self, session: Session, table: TableState) -> None:
+        schema, place = table.schema, self._working_place(table)
+        if table.staged:
+            schema = staging_schema(table, await self._read_layout(session, schema), place[1])
+        await create_schema(session, place[0])
+        name = quote(*place)
+        if is_control_table(table.name):
+            name = f"IF NOT EXISTS {name}"
+        else:
+            await session.run(f"DROP TABLE IF EXISTS {name}", patient=True)
+        await session.run(
+            ddl.create_table(self._dialect, name, schema, self._streams), patient=True
+        )
+
+    async def _layout(
+        self, tables: Mapping[TableName, TableState], session: Session, table: TableSchema
+    ) -> Layout:
+        place = self._working_place(tables[table.name])
+        if (layout := self._layouts.get(place)) is None:
+            if (layout := await read_layout(session, self._dialect, table, *place)) is None:
+                finding = gone(self._task.name, table.name, quote(*place))
                 raise TableError(table.name, finding.message, hint=finding.hint)
             _refuse(table.name, layout.findings)
-            self._layouts[table.name] = layout
+            self._layouts[place] = layout
         return layout
+
+    def _writer(self, session: Session, tables: Mapping[TableName, TableState]) -> MySqlWriter:
+        return MySqlWriter(session, self._control.schema, partial(self._layout, tables))
 
     async def load(
         self,
@@ -199,21 +264,23 @@ class MySqlTarget:
         records: Callable[[], RecordUpdate],
     ) -> None:
         async with self._transaction(records) as session:
-            writer = MySqlWriter(session, self._control.schema, self._layout)
+            writer = self._writer(session, {table.name: table})
             with blaming(table.name):
                 await writer.learn(table)
                 await writer.load(table, batches)
 
+    def _row_indexes(self, table: TableSchema) -> list[Index]:
+        return [index] if self._streams and not table.key and (index := row_index(table)) else []
+
     async def finish_load(self, table: TableState) -> None:
         """The key is there already. Indexes that stop writes are built before the writes begin."""
         later = ddl.later_indexes(table.schema)
-        await self._build(
-            table, [i for i in later if indexes.blocks_writes(i) and not ddl.is_unique(i)]
-        )
+        blocking = [i for i in later if indexes.blocks_writes(i) and not ddl.is_unique(i)]
+        await self._build(table, blocking + self._row_indexes(table.schema))
 
     async def finish_catch_up(self, table: TableState) -> None:
-        stand_ins = ddl.replaced_stand_ins(table.schema, self._streams)
-        await self._build(table, ddl.later_indexes(table.schema), stand_ins)
+        wanted = ddl.later_indexes(table.schema) + self._row_indexes(table.schema)
+        await self._build(table, wanted, ddl.replaced_stand_ins(table.schema, self._streams))
 
     async def _build(
         self, table: TableState, wanted: Sequence[Index], unwanted: Sequence[Index] = ()
@@ -223,19 +290,35 @@ class MySqlTarget:
         started = time.monotonic()
         async with self._pool.borrow() as session:
             await self._control.fence(session, {})
-            self._layouts.pop(table.name, None)
+            self._forget_layouts(table.name)
             with blaming(table.name):
-                layout = await self._layout(session, table.schema)
+                layout = await self._layout({table.name: table}, session, table.schema)
                 await indexes.build(session, layout, wanted, unwanted)
-        self._layouts.pop(table.name, None)
+        self._forget_layouts(table.name)
         seconds = round(time.monotonic() - started, 3)
         log.info("indexes built", table=str(table.name), seconds=seconds)
 
     async def alter(self, steps: Sequence[Step], records: RecordUpdate) -> None:
-        raise Unreplayable(steps[0].table.name, "the target table can't be altered in place")
+        changes = net_changes(self._task, steps)
+        async with self._pool.borrow() as session:
+            await self._control.fence(session, {})
+            for change in changes:
+                if change.new_name != change.name:
+                    _refuse(change.name, await self._overwrites_source(session, change.new_name))
+                with blaming(change.name):
+                    await self._forget(session, change.name)
+                self._forget_layouts(change.new_name)
+            script = Script(session, self._dialect, self._place, self._streams)
+            await script.follow(changes)
+            await journal.Journal(session, self._control).run(script.statements, records)
 
     async def promote(self, tables: Sequence[TableState], records: RecordUpdate) -> None:
-        raise NotImplementedError
+        for table in tables:
+            self._forget_layouts(table.name)
+        async with self._pool.borrow() as session:
+            script = Script(session, self._dialect, self._place, self._streams)
+            await script.promote([(table, self._staging_place(table.name)) for table in tables])
+            await journal.Journal(session, self._control).run(script.statements, records)
 
     async def apply(
         self,
@@ -244,9 +327,14 @@ class MySqlTarget:
         records: Callable[[], RecordUpdate],
     ) -> None:
         async with self._transaction(records) as session:
-            writer = MySqlWriter(session, self._control.schema, self._layout)
-            async for part in parts:
-                await apply_part(writer, tables, part)
+            writer = self._writer(session, tables)
+            try:
+                async for part in parts:
+                    await apply_part(writer, tables, part)
+            except TableError:
+                if _outer.get():  # Then the session goes on.
+                    await writer.drop_lists()
+                raise
             await writer.drop_lists()
 
 

@@ -8,7 +8,7 @@ from tailrace.model.progress import Records, RecordUpdate
 from tailrace.targets.postgres.session import Session, quote
 
 _LEASE_TRIES = 30
-_CREATION_LOCK = 0x7461696C72616365
+CREATING = f"SELECT pg_advisory_xact_lock({0x7461696C72616365})"
 
 
 class Control:
@@ -20,7 +20,7 @@ class Control:
         self._epoch = 0
 
     async def exists(self, session: Session) -> bool:
-        return bool(await session.value("SELECT to_regclass($1) IS NOT NULL", self._records))
+        return await session.exists(self._records)
 
     async def read(self, session: Session) -> Records:
         if not await self.exists(session):
@@ -66,7 +66,7 @@ class Control:
         await session.execute("BEGIN")
         await create_schema(session, self.schema)
         await session.execute(
-            f"""SELECT pg_advisory_xact_lock({_CREATION_LOCK});
+            f"""{CREATING};
             CREATE TABLE IF NOT EXISTS {self._epochs} (
                 task text PRIMARY KEY, epoch bigint NOT NULL);
             CREATE TABLE IF NOT EXISTS {self._records} (
@@ -99,7 +99,4 @@ async def create_schema(session: Session, name: str) -> None:
     """Within a transaction. IF NOT EXISTS alone needs the right to create, and can race."""
     missing = "SELECT NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1)"
     if await session.value(missing, name):
-        await session.execute(
-            f"SELECT pg_advisory_xact_lock({_CREATION_LOCK});"
-            f"CREATE SCHEMA IF NOT EXISTS {quote(name)}"
-        )
+        await session.execute(f"{CREATING}; CREATE SCHEMA IF NOT EXISTS {quote(name)}")

@@ -1,8 +1,9 @@
 """A target table as PostgreSQL has it, matched by name with the source's columns."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from tailrace.model.schema import DATE_KINDS, Column, TableSchema
+from tailrace.model.schema import Column, TableSchema
 from tailrace.model.status import Finding
 from tailrace.targets.postgres.session import Session, fit_name, quote
 from tailrace.wire.pg_copy import postgres_type
@@ -15,7 +16,7 @@ _TEXTS = ("text", "character")
 _NORMALISING = ("uuid", "jsonb", "inet", "numeric")
 
 _COLUMNS = """
-    SELECT attname, format_type(atttypid, atttypmod), attgenerated <> '',
+    SELECT attname, format_type(atttypid, atttypmod), attgenerated <> '', attnotnull,
         attnotnull AND NOT atthasdef AND attidentity = ''
     FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped
     ORDER BY attnum"""
@@ -30,15 +31,25 @@ def column_name(column: str) -> str:
     return f"{column}_" if column in _SYSTEM_COLUMNS else fit_name(column)
 
 
-def column_definitions(table: TableSchema) -> str:
-    def nullable(column: Column) -> bool:
-        # The all-zero date becomes NULL.
-        return column.nullable or (column.kind in DATE_KINDS and column.name not in table.key)
+class Field(NamedTuple):
+    """A column of the target."""
 
-    return ", ".join(
-        f"{quote(column_name(c.name))} {postgres_type(c)}{'' if nullable(c) else ' NOT NULL'}"
-        for c in table.columns
-    )
+    name: str
+    type: str
+    generated: bool
+    not_null: bool
+    required: bool  # An INSERT has to name it.
+
+
+async def read_fields(session: Session, table: str) -> dict[str, Field]:
+    return {row[0]: Field(*row) for row in await session.fetch(_COLUMNS, table)}
+
+
+def find_field(fields: dict[str, Field], column: str) -> Field | None:
+    """By a source column's name, in any case if there is no exact match."""
+    name = column_name(column)
+    alike = (field for field in fields.values() if field.name.lower() == name.lower())
+    return fields.get(name) or next(alike, None)
 
 
 def _convert(value: str, source: str, target: str) -> str:
@@ -111,32 +122,31 @@ async def read_layout(
     session: Session, source: TableSchema, schema: str, table: str
 ) -> Layout | None:
     where = f"{schema}.{table}"
-    columns = await session.fetch(_COLUMNS, quote(schema, table))
-    if not columns:
+    fields = await read_fields(session, quote(schema, table))
+    if not fields:
         return None
-    by_name = {row[0].lower(): row for row in columns} | {row[0]: row for row in columns}
     matches, findings, matched = {}, [], set()
     for column in source.columns:
-        name = column_name(column.name)
-        row = by_name.get(name) or by_name.get(name.lower())
-        if row is None or (row[2] and column.name in source.key):
+        field = find_field(fields, column.name)
+        if field is None or (field.generated and column.name in source.key):
+            message = f"{where} has no plain column {column_name(column.name)} on the target"
             hint = "add it there, or drop the table and let the task create it"
-            findings.append(Finding(f"{where} has no plain column {name} on the target", hint))
+            findings.append(Finding(message, hint))
             continue
-        matched.add(row[0])
-        if not row[2]:
-            matches[column.name] = Match(column, row[0], row[1])
+        matched.add(field.name)
+        if not field.generated:
+            matches[column.name] = Match(column, field.name, field.type)
     findings += [
         Finding(
             f"{where} requires the column {name}, which the source doesn't have",
             "give it a default on the target, or allow NULL",
         )
-        for name, _, _, required in columns
-        if required and name not in matched
+        for name, field in fields.items()
+        if field.required and name not in matched
     ]
     key = {matches[name].name for name in source.key if name in matches}
     indexes = await session.fetch(_INDEXES, quote(schema, table))
     on_key = [unique and plain and set(names) == key for unique, plain, names in indexes]
     other_unique = any(row[0] and not is_key for row, is_key in zip(indexes, on_key, strict=True))
-    stored = [name for name, _, generated, _ in columns if not generated]
+    stored = [name for name, field in fields.items() if not field.generated]
     return Layout(schema, table, matches, stored, any(on_key), other_unique, findings)

@@ -3,7 +3,7 @@
 import hashlib
 import ssl
 from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 
 import asyncpg
@@ -12,11 +12,15 @@ from tailrace.config.endpoints import PostgresEndpoint
 from tailrace.connect import tls
 from tailrace.connect.pool import detect_dead_peer
 from tailrace.model.errors import ActionNeeded, TableError, TransientError
+from tailrace.model.rejection import Cause, Rejected
 from tailrace.model.schema import TableName
 
 _MAX_NAME_BYTES = 63
 # Connection, rollback, resources, operator, system; a lock not had; a read-only server.
 _TRANSIENT_STATES = ("08", "40", "53", "57", "58", "55P03", "25006")
+# Data, constraints, an index entry that is too long, a trigger's RAISE.
+_ROW_STATES = ("22", "23", "54000", "P0001")
+_CAUSES = {"23505": Cause.DUPLICATE, "22001": Cause.TRUNCATION}
 _SETTINGS = """
     SET timezone = 'UTC'; SET datestyle = 'ISO'; SET extra_float_digits = 1; SET jit = off;
     SET work_mem = '64MB'; SET temp_buffers = '128MB'; SET row_security = off;
@@ -51,6 +55,9 @@ def explained(endpoint: PostgresEndpoint, table: TableName | None = None) -> Ite
             hint = "check the target's user, password, database and grants"
             raise ActionNeeded(message, hint=hint) from None
         hint = "change the target table, or its grants, to take the source's rows"
+        if error.sqlstate.startswith(_ROW_STATES):
+            cause = _CAUSES.get(error.sqlstate, Cause.DATA)
+            raise Rejected(table, message, hint=hint, cause=cause) from None
         raise TableError(table, message, hint=hint) from None
     except ssl.SSLCertVerificationError as error:
         message = f"{endpoint.identity}: {error.verify_message}"
@@ -106,6 +113,22 @@ class Session:
         with suppress(asyncpg.InsufficientPrivilegeError):
             await self.execute("SET session_replication_role = replica")
         self.bypasses_triggers = await self.value("SHOW session_replication_role") == "replica"
+
+    async def exists(self, relation: str) -> bool:
+        return bool(await self.value("SELECT to_regclass($1) IS NOT NULL", relation))
+
+    @asynccontextmanager
+    async def savepoint(self) -> AsyncIterator[None]:
+        """A TableError undoes the block, and leaves the transaction usable."""
+        stages = dict(self.stages)  # A rollback takes newer temporary tables with it.
+        await self.execute("SAVEPOINT nested")
+        try:
+            yield
+        except TableError:
+            await self.execute("ROLLBACK TO nested; RELEASE nested")
+            self.stages = stages
+            raise
+        await self.execute("RELEASE nested")
 
     async def copy(
         self, schema: str, table: str, columns: list[str], data: AsyncIterator[bytes | memoryview]

@@ -3,9 +3,10 @@
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
+from dataclasses import replace
 from functools import partial
 
-import asyncpg
 import pyarrow as pa
 import structlog
 
@@ -13,15 +14,19 @@ from tailrace.config.endpoints import PostgresEndpoint
 from tailrace.config.task import Task
 from tailrace.connect.pool import Pool
 from tailrace.model.changes import Changes
-from tailrace.model.errors import ActionNeeded, TableError, Unreplayable
+from tailrace.model.errors import ActionNeeded, TableError
 from tailrace.model.progress import Claim, Records, RecordUpdate, Segment, TableState
-from tailrace.model.schema import Action, TableName, TableSchema
+from tailrace.model.rejection import is_control_table
+from tailrace.model.schema import TableName, TableSchema
 from tailrace.model.status import Finding, gone
 from tailrace.model.target import Existing, Preparation, Step, Traits
-from tailrace.targets.postgres.control import Control, create_schema
-from tailrace.targets.postgres.equality import comparable, uncertain
-from tailrace.targets.postgres.layout import Layout, column_definitions, column_name, read_layout
+from tailrace.targets.alterations import Change, net_changes, staging_name
+from tailrace.targets.postgres import ddl
+from tailrace.targets.postgres.control import CREATING, Control, create_schema
+from tailrace.targets.postgres.indexes import Indexes, secondary_indexes
+from tailrace.targets.postgres.layout import Layout, read_layout
 from tailrace.targets.postgres.preflight import check_server, check_table
+from tailrace.targets.postgres.reshaping import Reshaper, empty, move, reshaping
 from tailrace.targets.postgres.session import Session, explained, fit_name, quote
 from tailrace.targets.postgres.writer import PostgresWriter
 from tailrace.targets.relational.apply import apply_part
@@ -36,20 +41,25 @@ _REFERRING_KEYS = """
     JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON n.oid = relnamespace
     WHERE confrelid = to_regclass($1) AND conparentid = 0"""
 
+_outer: ContextVar[Session | None] = ContextVar("outer", default=None)
+
 
 class PostgresTarget:
-    traits = Traits(holds_irregular_dates=False, holds_nul=False, follows_cascades=True)
+    traits = Traits(
+        holds_irregular_dates=False, holds_nul=False, follows_cascades=True, stages_reloads=True
+    )
 
     def __init__(self, task: Task) -> None:
         assert isinstance(task.target, PostgresEndpoint)
         self._task = task
         self._endpoint = task.target
+        self._streams = task.migration_type.streams
         self._application = "tailrace"
         self._pool = Pool(lambda: Session.connect(self._endpoint, self._application))
         self._lease: Session | None = None
         schema = task.settings.control_tables_settings.control_schema or "tailrace_control"
         self._control = Control(fit_name(schema), task.name)
-        self._layouts: dict[TableName, Layout] = {}
+        self._layouts: dict[tuple[str, str], Layout] = {}
         self._ours: set[tuple[str, str]] = set()
 
     @asynccontextmanager
@@ -63,11 +73,25 @@ class PostgresTarget:
     async def _transaction(
         self, table: TableName | None, records: Callable[[], RecordUpdate] = dict
     ) -> AsyncIterator[Session]:
+        if outer := _outer.get():
+            async with outer.savepoint():
+                with explained(self._endpoint, table):
+                    yield outer
+            return
         async with self._session() as session:
             await session.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
             with explained(self._endpoint, table):
                 yield session
             await self._control.commit(session, records())
+
+    @asynccontextmanager
+    async def together(self, records: Callable[[], RecordUpdate]) -> AsyncIterator[None]:
+        async with self._transaction(None, records) as session:
+            token = _outer.set(session)
+            try:
+                yield
+            finally:
+                _outer.reset(token)
 
     async def open(self) -> None:
         async with self._session() as session:
@@ -83,8 +107,16 @@ class PostgresTarget:
             self._lease.abort()
 
     def _place(self, table: TableName) -> tuple[str, str]:
+        if is_control_table(table):
+            return self._control.schema, table.table
         schema = self._task.settings.target_metadata.target_schema or table.schema
         return fit_name(schema), fit_name(table.table)
+
+    def _staging_place(self, table: TableName) -> tuple[str, str]:
+        return self._control.schema, staging_name(self._task, self.destination(table))
+
+    def _working_place(self, table: TableState) -> tuple[str, str]:
+        return (self._staging_place if table.staged else self._place)(table.name)
 
     def destination(self, table: TableName) -> str:
         return quote(*self._place(table))
@@ -142,15 +174,37 @@ class PostgresTarget:
             pass
 
     async def prepare(self, table: TableState, preparation: Preparation) -> None:
-        self._layouts.pop(table.name, None)
-        if preparation is not Preparation.KEEP:
-            async with self._transaction(table.name) as session:
-                change = self._create if preparation is Preparation.CREATE else self._empty
-                await change(session, table.schema)
+        async with self._transaction(table.name) as session:
+            await self._forget(session, table.name)
+            if table.staged:
+                await self._create_staging(session, table)
+            elif preparation is Preparation.CREATE:
+                await self._create(session, table.schema)
+            elif preparation is Preparation.EMPTY:
+                await empty(session, self.destination(table.name))
+                if table.claim is Claim.TABLE:
+                    await Reshaper(session, self._place(table.name), self._task).renew(table.schema)
+
+    async def _forget(self, session: Session, table: TableName) -> None:
+        """Its layouts, and any reload that was under way."""
+        self._layouts.pop(self._place(table), None)
+        self._layouts.pop(self._staging_place(table), None)
+        await session.execute(f"DROP TABLE IF EXISTS {quote(*self._staging_place(table))}")
 
     async def _create(self, session: Session, table: TableSchema) -> None:
         name = self.destination(table.name)
         await create_schema(session, self._place(table.name)[0])
+        if is_control_table(table.name):
+            await session.execute(CREATING)
+            if await session.exists(name):
+                return
+        await self._drop(session, name)
+        fillfactor = _STREAMING_FILLFACTOR if self._streams else 100
+        create = ddl.create_table(name, table, {}, fillfactor)
+        comment = ddl.comment(f"TABLE {name}", table.comment)
+        await session.execute(";".join([create, comment, *ddl.trimmings(name, table, {})]))
+
+    async def _drop(self, session: Session, name: str) -> None:
         # Tables that the task replaces too may refer to this one. Any other dependant stops us.
         for schema, child, constraint in await session.fetch(_REFERRING_KEYS, name):
             if (schema, child) in self._ours:
@@ -158,31 +212,34 @@ class PostgresTarget:
                     f"ALTER TABLE {quote(schema, child)}"
                     f" DROP CONSTRAINT IF EXISTS {quote(constraint)}"
                 )
-        fillfactor = _STREAMING_FILLFACTOR if self._task.migration_type.streams else 100
-        await session.execute(
-            f"DROP TABLE IF EXISTS {name};"
-            f"CREATE TABLE {name} ({column_definitions(table)}) WITH (fillfactor = {fillfactor})"
-        )
+        await session.execute(f"DROP TABLE IF EXISTS {name}")
 
-    async def _empty(self, session: Session, table: TableSchema) -> None:
-        name = self.destination(table.name)
-        try:
-            await session.execute(f"SAVEPOINT t; TRUNCATE {name}")
-        except (asyncpg.FeatureNotSupportedError, asyncpg.InsufficientPrivilegeError):
-            # A table that a foreign key refers to can't be truncated alone.
-            await session.execute(f"ROLLBACK TO t; DELETE FROM {name}")
+    async def _create_staging(self, session: Session, table: TableState) -> None:
+        """With the types of a table that the user made, so that each value is checked for them."""
+        live = await read_layout(session, table.schema, *self._place(table.name))
+        matches = live.matches if live and table.claim is not Claim.TABLE else {}
+        types = {name: match.type for name, match in matches.items()}
+        name = quote(*self._staging_place(table.name))
+        await session.execute(ddl.create_table(name, table.schema, types, 100))
 
-    async def _layout(self, session: Session, table: TableSchema) -> Layout:
-        if table.name not in self._layouts:
-            layout = await read_layout(session, table, *self._place(table.name))
-            if layout is None:
-                raise TableError(
-                    table.name, f"{self.destination(table.name)} is gone from the target"
-                )
+    async def _layout(
+        self, tables: Mapping[TableName, TableState], session: Session, table: TableSchema
+    ) -> Layout:
+        place = self._working_place(tables[table.name])
+        if (layout := self._layouts.get(place)) is None:
+            if (layout := await read_layout(session, table, *place)) is None:
+                finding = gone(self._task.name, table.name, quote(*place))
+                raise TableError(table.name, finding.message, hint=finding.hint)
             for finding in layout.findings:
                 raise TableError(table.name, finding.message, hint=finding.hint)
-            self._layouts[table.name] = layout
-        return self._layouts[table.name]
+            # A unique index refuses rows from some unknown moment of its build.
+            if any(index.unique for index in secondary_indexes(table)):
+                layout = replace(layout, has_unique_indexes=True)
+            self._layouts[place] = layout
+        return layout
+
+    def _writer(self, session: Session, tables: Mapping[TableName, TableState]) -> PostgresWriter:
+        return PostgresWriter(session, self._endpoint, partial(self._layout, tables))
 
     async def load(
         self,
@@ -192,53 +249,78 @@ class PostgresTarget:
         records: Callable[[], RecordUpdate],
     ) -> None:
         async with self._transaction(table.name, records) as session:
-            writer = PostgresWriter(session, self._endpoint, self._layout)
+            writer = self._writer(session, {table.name: table})
             await writer.learn(table)
             await writer.load(table, batches)
 
     async def finish_load(self, table: TableState) -> None:
-        if table.claim is not Claim.TABLE:
+        if table.claim is not Claim.TABLE and not table.staged:
             return
-        name, started = self.destination(table.name), time.monotonic()
+        place, started = self._working_place(table), time.monotonic()
         async with self._transaction(table.name) as session:
-            # The indexes commit together, so one of them stands for all.
-            indexed = "SELECT EXISTS (SELECT FROM pg_index WHERE indrelid = to_regclass($1))"
-            if table.share and not await session.value(indexed, name):
-                await session.execute(f"LOCK TABLE {name}")  # Another task may be building them.
-            if not await session.value(indexed, name):
-                for statement in self._index_statements(table.schema):
-                    await session.execute(statement)
-        self._layouts.pop(table.name, None)
+            await Indexes(session, place, table.schema, self._streams).add_early()
+        self._layouts.pop(place, None)
         log.info("key built", table=str(table.name), seconds=round(time.monotonic() - started, 3))
 
-    def _index_statements(self, table: TableSchema) -> list[str]:
-        name = self.destination(table.name)
-        quoted = {column.name: quote(column_name(column.name)) for column in table.columns}
-        statements = []
-        if table.key:
-            columns = ", ".join(quoted[column] for column in table.key)
-            statements.append(f"ALTER TABLE {name} ADD PRIMARY KEY ({columns})")
-        # Repeating a delete cascade would otherwise scan the table each time.
-        index = partial("CREATE INDEX ON {} ({})".format, name)
-        for cascade in table.own_cascades if self._task.migration_type.streams else ():
-            values = {table.column(column): quoted[column] for column in cascade.columns}
-            if cascade.on_delete is not Action.NONE:
-                statements.append(index(", ".join(comparable(*item) for item in values.items())))
-                statements += [
-                    f"{index(value)} WHERE {condition}"
-                    for column, value in values.items()
-                    if (condition := uncertain(column, value))
-                ]
-        return statements
-
     async def finish_catch_up(self, table: TableState) -> None:
-        """Nothing waits for it: the source's secondary indexes aren't built on PostgreSQL."""
+        if table.claim is not Claim.TABLE or table.staged:
+            return
+        started = time.monotonic()
+        async with self._session(table.name) as session:
+            indexes = Indexes(session, self._place(table.name), table.schema, self._streams)
+            if not indexes.wanted:
+                return
+            await session.execute("BEGIN")
+            await self._control.commit(session, {})
+            await indexes.add_the_rest()
+        seconds = round(time.monotonic() - started, 3)
+        log.info("indexes built", table=str(table.name), seconds=seconds)
 
     async def alter(self, steps: Sequence[Step], records: RecordUpdate) -> None:
-        raise Unreplayable(steps[0].table.name, "the target table can't be altered in place")
+        changes = net_changes(self._task, steps)
+        moved = [c for c in changes if self._place(c.name) != self._place(c.new_name)]
+        async with self._transaction(None, lambda: records) as session:
+            for change in changes:
+                with explained(self._endpoint, change.name), reshaping(change.name):
+                    await self._follow(session, change)
+            # By way of spare names, since tables may swap.
+            spares = [(self._place(c.name)[0], f"tailrace_moving_{n}") for n, c in enumerate(moved)]
+            for change, spare in zip(moved, spares, strict=True):
+                change.refuse_among_others("renamed the table")
+                with explained(self._endpoint, change.name):
+                    await move(session, self._place(change.name), spare)
+            for change, spare in zip(moved, spares, strict=True):
+                with explained(self._endpoint, change.name):
+                    if await session.exists(destination := self.destination(change.new_name)):
+                        raise change.taken(destination)
+                    await move(session, spare, self._place(change.new_name))
+                    await self._forget(session, change.new_name)
+
+    async def _follow(self, session: Session, change: Change) -> None:
+        name = self.destination(change.name)
+        await self._forget(session, change.name)
+        if change.alteration.drops and change.is_ours:
+            await self._drop(session, name)
+        elif not await session.exists(name):
+            if not change.alteration.drops:
+                raise change.refusal(f"{name} has gone from the target")
+        elif not change.alteration.drops:
+            await Reshaper(session, self._place(change.name), self._task).follow(change)
+        elif change.table.claim is Claim.ROWS:
+            await empty(session, name)
 
     async def promote(self, tables: Sequence[TableState], records: RecordUpdate) -> None:
-        raise NotImplementedError
+        async with self._transaction(None, lambda: records) as session:
+            for table in tables:
+                with explained(self._endpoint, table.name), reshaping(table.name):
+                    if not await session.exists(self.destination(table.name)):
+                        await self._create(session, table.schema)
+                    await Reshaper(session, self._place(table.name), self._task).replace_rows(
+                        table.schema,
+                        quote(*self._staging_place(table.name)),
+                        is_ours=table.claim is Claim.TABLE,
+                    )
+                    await self._forget(session, table.name)
 
     async def apply(
         self,
@@ -247,7 +329,7 @@ class PostgresTarget:
         records: Callable[[], RecordUpdate],
     ) -> None:
         async with self._transaction(None, records) as session:
-            writer = PostgresWriter(session, self._endpoint, self._layout)
+            writer = self._writer(session, tables)
             async for part in parts:
                 await apply_part(writer, tables, part)
             await writer.drop_lists()
