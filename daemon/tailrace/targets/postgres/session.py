@@ -2,7 +2,7 @@
 
 import hashlib
 import ssl
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 
@@ -10,7 +10,8 @@ import asyncpg
 
 from tailrace.config.endpoints import PostgresEndpoint
 from tailrace.connect import tls
-from tailrace.connect.pool import detect_dead_peer
+from tailrace.connect.login import password_for
+from tailrace.connect.pool import Liveness, detect_dead_peer
 from tailrace.model.errors import ActionNeeded, TableError, TransientError
 from tailrace.model.rejection import Cause, Rejected
 from tailrace.model.schema import TableName
@@ -21,6 +22,9 @@ _TRANSIENT_STATES = ("08", "40", "53", "57", "58", "55P03", "25006")
 # Data, constraints, an index entry that is too long, a trigger's RAISE.
 _ROW_STATES = ("22", "23", "54000", "P0001")
 _CAUSES = {"23505": Cause.DUPLICATE, "22001": Cause.TRUNCATION}
+_IS_AT_WORK = """
+    SELECT true FROM pg_stat_activity
+    WHERE pid = $1 AND wait_event_type IS DISTINCT FROM 'Client'"""
 _SETTINGS = """
     SET timezone = 'UTC'; SET datestyle = 'ISO'; SET extra_float_digits = 1; SET jit = off;
     SET work_mem = '64MB'; SET temp_buffers = '128MB'; SET row_security = off;
@@ -61,7 +65,7 @@ def explained(endpoint: PostgresEndpoint, table: TableName | None = None) -> Ite
         raise TableError(table, message, hint=hint) from None
     except ssl.SSLCertVerificationError as error:
         message = f"{endpoint.identity}: {error.verify_message}"
-        raise ActionNeeded(message, hint="check SslCaFile and SslMode") from None
+        raise ActionNeeded(message, hint=tls.UNTRUSTED_HINT) from None
     except (OSError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
         if "rejected SSL upgrade" in str(error):
             message = f"{endpoint.identity} doesn't offer TLS"
@@ -75,9 +79,11 @@ def explained(endpoint: PostgresEndpoint, table: TableName | None = None) -> Ite
 class Session:
     """Its methods raise the driver's errors: call them within `explained`."""
 
-    def __init__(self, driver: Any) -> None:
-        self.execute, self.fetch, self.value = driver.execute, driver.fetch, driver.fetchval
-        self.copy_out = driver.copy_from_query
+    def __init__(self, endpoint: PostgresEndpoint, driver: Any) -> None:
+        self._endpoint, self._pid = endpoint, 0
+        self._link = Liveness(endpoint.connection_timeout, self._is_at_work)
+        calls = driver.execute, driver.fetch, driver.fetchval
+        self.execute, self.fetch, self.value = map(self._link.watching, calls)
         self.version: int = driver.get_server_version().major
         self.bypasses_triggers = False
         # Temporary tables, by their column types: each one's name, and the rows it has been sent.
@@ -86,17 +92,19 @@ class Session:
 
     @classmethod
     async def connect(cls, endpoint: PostgresEndpoint, application: str) -> "Session":
-        driver = await asyncpg.connect(
-            host=endpoint.host,
-            port=endpoint.port,
-            user=endpoint.username,
-            password=endpoint.password.get_secret_value() or None,
-            database=endpoint.database,
-            ssl=tls.context(endpoint) or False,
-            timeout=endpoint.connection_timeout,
-            server_settings={"application_name": application},
-        )
-        session = cls(driver)
+        async with password_for(endpoint) as password:
+            with explained(endpoint):
+                driver = await asyncpg.connect(
+                    host=endpoint.host,
+                    port=endpoint.port,
+                    user=endpoint.username,
+                    password=password or None,
+                    database=endpoint.database,
+                    ssl=tls.context(endpoint) or False,
+                    timeout=endpoint.connection_timeout,
+                    server_settings={"application_name": application},
+                )
+        session = cls(endpoint, driver)
         try:
             await session._set_up(endpoint)
         except BaseException:
@@ -106,6 +114,7 @@ class Session:
 
     async def _set_up(self, endpoint: PostgresEndpoint) -> None:
         detect_dead_peer(self._driver._transport)
+        self._pid = await self.value("SELECT pg_backend_pid()")
         if endpoint.after_connect_script:
             await self.execute(endpoint.after_connect_script)
         await self.execute(_SETTINGS)
@@ -130,12 +139,36 @@ class Session:
             raise
         await self.execute("RELEASE nested")
 
+    async def _is_at_work(self) -> bool:
+        try:
+            probe = await Session.connect(self._endpoint, "tailrace")
+        except TransientError as error:
+            if isinstance(error.__context__, asyncpg.TooManyConnectionsError):
+                return True
+            raise
+        try:
+            return bool(await probe.value(_IS_AT_WORK, self._pid))
+        finally:
+            probe.abort()
+
+    async def copy_out(
+        self, sql: str, output: Callable[[bytes], Awaitable[None]], format: str
+    ) -> None:
+        async def receive(data: bytes) -> None:
+            with self._link.excused():
+                await output(data)
+
+        async with self._link.watched():
+            await self._driver.copy_from_query(sql, output=receive, format=format)
+
     async def copy(
         self, schema: str, table: str, columns: list[str], data: AsyncIterator[bytes | memoryview]
     ) -> None:
-        await self._driver.copy_to_table(
-            table, schema_name=schema, columns=columns, source=data, format="binary"
-        )
+        source = self._link.feeding(data)
+        async with self._link.watched():
+            await self._driver.copy_to_table(
+                table, schema_name=schema, columns=columns, source=source, format="binary"
+            )
 
     def abort(self) -> None:
         self._driver.terminate()
