@@ -23,7 +23,7 @@ class InvalidDates(Choice):
 
 
 class UnloggedCascades(Choice):
-    SUSPEND = "suspend"
+    REFUSE = "refuse"
     IGNORE = "ignore"
 
 
@@ -136,7 +136,7 @@ class TailraceSettings(Monitoring):
     release_shares: tuple[str, ...] = ()  # Of these tasks, which are gone.
     invalid_dates: InvalidDates = InvalidDates.SUSPEND
     nul_in_text: NulInText = NulInText.SUSPEND
-    unlogged_cascades: UnloggedCascades = UnloggedCascades.SUSPEND
+    unlogged_cascades: UnloggedCascades = UnloggedCascades.REFUSE
 
     @model_validator(mode="before")
     @classmethod

@@ -35,6 +35,7 @@ class Moment:
     load_time: int = 0
     stamps: NDArray[Any] | None = None
     log: Position | None = None  # Any position in that log.
+    lift: int = 0
 
     def header(self, name: str, count: int) -> Typed:
         stamps = self.stamps
@@ -48,7 +49,7 @@ class Moment:
             return names.take(pa.array(stamps["op"])), TEXT
         ordinals, events = stamps["ordinal"], stamps["sequence"]
         if name == "AR_H_TRANSACTION_ID":
-            return _digits(ordinals), TEXT
+            return _digits(ordinals + self.lift), TEXT
         if name == "AR_H_STREAM_POSITION":
             assert self.log
             files, which = np.unique(ordinals >> OFFSET_BITS, return_inverse=True)
@@ -57,7 +58,7 @@ class Moment:
             return strings.joined(file, ":", _digits(ordinals % (1 << OFFSET_BITS))), TEXT
         starts = (np.diff(ordinals, prepend=-1) != 0) | (np.diff(events, prepend=-1) != 0)
         rows = np.arange(count) - np.maximum.accumulate(np.arange(count) * starts)
-        parts = _digits(ordinals + _AFTER_DMS), _digits(events, 9), _digits(rows, 7)
+        parts = _digits(ordinals + self.lift + _AFTER_DMS), _digits(events, 9), _digits(rows, 7)
         return strings.joined(*parts), TEXT
 
 

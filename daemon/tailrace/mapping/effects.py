@@ -15,6 +15,7 @@ class Effects:
     """These are the answers for a task without rules. `MappedTarget` gives its own."""
 
     inner: Target | None = None
+    lift = 0  # The checkpoint's, which keeps change sequences rising across a failover.
 
     def mapped(self, table: TableSchema) -> TableSchema:
         return table

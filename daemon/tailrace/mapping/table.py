@@ -107,7 +107,7 @@ class TableMap:
         """Raises BadValue, as `changed` does, with a row of the batch that it was given."""
         return self._rows(rows, Moment(load_time))
 
-    def changed(self, changes: Changes, log: Position | None) -> Changes:
+    def changed(self, changes: Changes, log: Position | None, lift: int = 0) -> Changes:
         """Row for row. A cascade that the target can't follow gives no rows."""
         name = self.target.name
         if changes.cascade:
@@ -117,7 +117,7 @@ class TableMap:
             arrays = [o.finish(a) for o, a in zip(origins, changes.rows.columns, strict=True)]
             rows = pa.record_batch(arrays, [origin.column.name for origin in origins])
             return replace(changes, table=name, rows=rows)
-        rows = self._rows(changes.rows, Moment(stamps=changes.stamps, log=log))
+        rows = self._rows(changes.rows, Moment(stamps=changes.stamps, log=log, lift=lift))
         if not self.key_is_sure:
             require_unique(rows.select(self.target.key), changes)
         names = {old: origin.column.name for old, origin in self.kept.items()}

@@ -285,7 +285,7 @@ class MappedTarget(Effects):
         except BadValue as bad:  # No error policy may pass over such a row.
             raise blamed(TableError, bad) from None
         try:
-            if not (mapped := mapping.changed(changes, table.position)):
+            if not (mapped := mapping.changed(changes, table.position, self.lift)):
                 return mapped
             rows, nulled = self._values.map(mapping.target, mapped.rows)
         except BadValue as bad:

@@ -12,7 +12,6 @@ from tailrace.source.mysql import MySqlSource
 
 
 async def idle_selections(task: Task, source: Source, selected: list[TableName]) -> list[Finding]:
-    assert isinstance(source, MySqlSource)
     rules, included = task.mappings.selection_rules, selected
     including = tuple(rule for rule in rules if rule.rule_action is not RuleAction.EXCLUDE)
     if len(including) < len(rules):
@@ -24,7 +23,7 @@ async def idle_selections(task: Task, source: Source, selected: list[TableName])
         finally:
             unrestricted.close()
     views = idle_views(task.mappings) if task.migration_type.streams else []
-    return views + idle_rules(task.mappings, source._ignores_case, included, selected)
+    return views + idle_rules(task.mappings, source.ignores_case, included, selected)
 
 
 def column_types(task: Task, table: TableSchema) -> str:

@@ -21,14 +21,18 @@ def changed_rules(context: Context, table: TableState) -> list[Finding]:
         share = context.source.share(table.schema)
     except ConfigError as error:
         return [Finding(error.message, error.hint)]
-    if (table.rules, table.share) == (effects(context.target).fingerprint(table.schema), share):
-        return []
     task = context.task
     afresh = (
         f"run `tailrace reload {task.name} {table.name}`"
         if task.migration_type.loads
         else "copy it afresh and run with --start-type start-replication"
     )
+    holders = context.shared.get(context.target.destination(table.name), ())
+    if (table.rules, table.share) == (effects(context.target).fingerprint(table.schema), share):
+        if not share or task.name in holders or table.phase is Phase.SUSPENDED:
+            return []
+        message = f"this task's share of {table.name} was released by another task"
+        return [Finding(message, f"retire this task, or {afresh}")]
     return [
         Finding(
             f"the rules for {table.name} (or the masking key in the state folder) have changed"

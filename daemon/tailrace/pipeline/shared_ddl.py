@@ -43,7 +43,7 @@ async def own_part(context: Context, table: TableState, alteration: Alteration) 
             after = await context.source.describe(alteration.renamed_to or table.name)
     if after:
         effects(context.target).refuse_leaks(table.schema, after, alteration)
-    if not table.share:
+    if not (table.share or (after and _share(context, table, after))):
         return alteration
     holdings = await _holdings(context, table)
     own = holdings.pop(context.task.name, None)
@@ -72,6 +72,13 @@ async def own_part(context: Context, table: TableState, alteration: Alteration) 
     return alteration
 
 
+def _share(context: Context, table: TableState, after: TableSchema) -> Share | None:
+    try:
+        return context.source.share(after)
+    except ConfigError as error:
+        raise TableError(table.name, error.message, hint=error.hint) from None
+
+
 def _reshapes(context: Context, before: TableSchema, after: TableSchema | None) -> bool:
     def shape(source: TableSchema) -> object:
         table = effects(context.target).mapped(source)
@@ -84,12 +91,8 @@ def _reshapes(context: Context, before: TableSchema, after: TableSchema | None) 
 def _why_other_rows(
     context: Context, table: TableState, after: TableSchema, alteration: Alteration
 ) -> str:
-    assert table.share
-    try:
-        share = context.source.share(after)
-    except ConfigError as error:
-        raise TableError(table.name, error.message, hint=error.hint) from None
-    if not share or share != table.share:
+    share = _share(context, table, after)
+    if not (share and table.share and share == table.share):
         return "other filters apply to it now"
     # A dropped partition leaves its range, with no rows in it, to the next.
     if share.in_partitions != table.share.in_partitions and not alteration.removed:
