@@ -39,7 +39,7 @@ async def test_every_object_is_encrypted(bucket, settings, algorithm):
         await lake.create(T, [(1, "old")])
     async with bucket.writing(**settings) as lake:
         await lake.create(T, [(1, "new")])
-    assert [bucket.head(key)["ServerSideEncryption"] for key in bucket.files()] == [algorithm] * 3
+    assert [bucket.head(key)["ServerSideEncryption"] for key in bucket.files()] == [algorithm] * 5
     assert bucket.rows() == [(1, "new")]
 
 

@@ -181,6 +181,7 @@ def test_an_unsteady_s3_is_outlasted(source, target, task):
 
 
 @on_targets("s3-parquet")
+@pytest.mark.slow
 def test_a_stalled_writer_is_fenced_by_one_on_another_host(source, target, make_task):
     create_numbers(source, "t", 100)
     target.settings["CdcMaxBatchInterval"] = 0.1
@@ -225,6 +226,7 @@ def test_a_missing_bucket_needs_a_person(source, target, task, verb):
 
 
 @on_targets("s3-parquet")
+@pytest.mark.slow
 def test_a_thousand_tables(source, target, task):
     numbers = range(1000)
     source.sql(";".join(f"CREATE TABLE t{n} (id INT PRIMARY KEY)" for n in numbers))

@@ -1,5 +1,8 @@
 """File targets, read by DuckDB as a consumer of DMS's layout would read them."""
 
+import gzip
+import json
+import operator
 import re
 import shutil
 import tempfile
@@ -16,6 +19,7 @@ from tests.support.values import normalize, normalize_rows, parse_csv
 
 LOAD_FILE = re.compile(r"(SEGMENT\d+_)?LOAD[0-9A-F]{8}\.(parquet|csv|csv\.gz)")
 CDC_FILE = re.compile(r"\d{8}-\d{9}\.(parquet|csv|csv\.gz)")
+COMPARISONS = {"<": operator.lt, "=": operator.eq, ">=": operator.ge, ">": operator.gt}
 
 
 def connect_duckdb():
@@ -71,6 +75,22 @@ def fold(table, changes):
     return list(rows.values())
 
 
+def is_removed(table, name, record, version):
+    """Whether a file's row went with the partitions that a version records as dropped."""
+
+    def holds(test):
+        column = next(column for column in table.columns if column.name == test["column"])
+        value = normalize(column, record.get(column.name))
+        if value is None or test["operator"] not in COMPARISONS:
+            return value is None and test["operator"] not in COMPARISONS
+        bound = normalize(column, parse_csv(column, test["value"]))
+        return COMPARISONS[test["operator"]](value, bound)
+
+    path = PurePosixPath(name)
+    is_older = is_load_file(path) or path.name < version["since"]
+    return is_older and any(all(map(holds, tests)) for tests in version["removed"]["where"])
+
+
 def _fold_multiset(changes):
     rows = Counter()
     for op, row in changes:
@@ -94,11 +114,29 @@ class FilesTarget(Target):
         return sorted({path[1] for path in paths if path[0] == self.source.name and path[2:]})
 
     def read(self, table):
+        removals = []
+        for version in self.versions(table):
+            if version["event"] != "alter":
+                removals = []
+            removals += [version] * ("removed" in version)
         changes = (
-            (record.get("Op", "I"), self._row(table, record)) for _, record in self._records(table)
+            (record.get("Op", "I"), self._row(table, record))
+            for name, record in self._records(table)
+            if not any(is_removed(table, name, record, version) for version in removals)
         )
         # The values are normalized already; normalizing again changes none, and sorts the rows.
         return normalize_rows(table.columns, fold(table, changes))
+
+    def versions(self, table):
+        """The schema versions that tasks have published for a `Table`, oldest first."""
+        place = f"schemas/{table.schema}/{table.name}".replace("%", "%25")
+        folders = {key.rpartition("/")[0] for key in self.keys()}
+        found = []
+        for prefix in folders:
+            if prefix.startswith("_tailrace/") and prefix.split("/", 2)[-1] == place:
+                with self.fetch(prefix) as folder:
+                    found += [json.loads(path.read_text()) for path in folder.iterdir()]
+        return sorted(found, key=lambda version: version["since"])
 
     def records(self, table):
         """(path in the table's folder, {column: value}) for every row written, in reading order."""
@@ -106,7 +144,7 @@ class FilesTarget(Target):
 
     @staticmethod
     def _row(table, record):
-        return tuple(normalize(column, record[column.name]) for column in table.columns)
+        return tuple(normalize(column, record.get(column.name)) for column in table.columns)
 
     def _records(self, table):
         read = self._read_parquet if self.settings["DataFormat"] == "parquet" else self._read_csv
@@ -133,6 +171,9 @@ class FilesTarget(Target):
         names = [*self._leading_columns(path), *(column.name for column in table.columns)]
         # Left to itself, DuckDB takes the first line break for the delimiter, even a quoted one.
         newline = self.settings.get("CsvRowDelimiter", "\n")
+        # An older file may lack the last columns.
+        if self.settings.get("Rfc4180", True):
+            names = names[: self._csv_width(path, newline) or None]
         rows = duck.execute(
             """SELECT * FROM read_csv($path, columns = $columns, delim = $delimiter,
                 nullstr = $null, allow_quoted_nulls = false, quote = '"', escape = '"',
@@ -153,8 +194,14 @@ class FilesTarget(Target):
         for row in rows:
             record = dict(zip(names, row, strict=True))
             yield record | {
-                column.name: parse_csv(column, record[column.name]) for column in table.columns
+                column.name: parse_csv(column, record.get(column.name)) for column in table.columns
             }
+
+    def _csv_width(self, path, newline):
+        content = path.read_bytes()
+        text = (gzip.decompress(content) if path.suffix == ".gz" else content).decode()
+        first = re.sub(r'"[^"]*"', "", text).partition(newline)[0]
+        return first.count(self.settings.get("CsvDelimiter", ",")) + 1
 
     def _leading_columns(self, path):
         changes_have_op = not is_load_file(path) and not self.settings.get("CdcInsertsOnly")

@@ -3,6 +3,7 @@
 import asyncio
 import fcntl
 import os
+import shutil
 import threading
 import time
 import uuid
@@ -170,14 +171,22 @@ class FolderStore:
     async def unpublished(self, prefixes: tuple[str, ...]) -> list[Staged]:
         return await self._run(lambda: [Staged("", path.name) for path in self._staging.iterdir()])
 
-    async def move(self, entry: Entry, key: str) -> None:
-        def move() -> None:
-            old = self._root / entry.key
-            _rename(old, self._root / key)
-            with suppress(FileNotFoundError):
-                _sync(old.parent)
+    async def copy(self, entry: Entry, key: str) -> None:
+        def copy() -> None:
+            old, draft = self._root / entry.key, self._staging / uuid.uuid4().hex
+            try:
+                draft.hardlink_to(old)
+            except OSError:  # Not every file system has links.
+                shutil.copyfile(old, draft)
+                _sync(draft)
+            _rename(draft, self._root / key)
+            draft.unlink(missing_ok=True)  # A rename onto a link to the same file does nothing.
 
-        await self._run(move)
+        await self._run(copy)
+
+    async def remove(self, entry: Entry) -> None:
+        await self.delete(entry.key)
+        await self._run(lambda: _sync((self._root / entry.key).parent))
 
     async def delete(self, key: str) -> None:
         await self._run(lambda: (self._root / key).unlink(missing_ok=True))

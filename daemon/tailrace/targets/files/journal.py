@@ -38,6 +38,8 @@ class Journal:
         self._asked = self._written = 0
         self._failure: Exception | None = None
         self._successor: State | None = None
+        # By prefix, the last moment given to a file. The state only has the committed ones.
+        self._moments: dict[str, str] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._renewal: asyncio.Task[None] | None = None
 
@@ -46,6 +48,22 @@ class Journal:
 
     def folder(self, prefix: str) -> Folder:
         return self.state.folders.setdefault(prefix, Folder())
+
+    def next_moment(self, prefix: str, *others: str) -> str:
+        """The name for a CDC file. It sorts after all others under these prefixes."""
+        folders = {each: self.state.folders.get(each, Folder()) for each in (prefix, *others)}
+        last = max(max(f.last_change, self._moments.get(each, "")) for each, f in folders.items())
+        moment = self._layout.next_moment(last, folders[prefix].slot)
+        self._moments |= dict.fromkeys(folders, moment)
+        return moment
+
+    def next_version(self, *prefixes: str) -> str:
+        return self.next_moment(*prefixes, *filter(None, [self._layout.transactions]))
+
+    def note_version(self, prefix: str, moment: str) -> None:
+        """Make later CDC files sort after a schema version that is about to be committed."""
+        for folder in map(self.folder, filter(None, [prefix, self._layout.transactions])):
+            folder.last_change = max(folder.last_change, moment)
 
     async def acquire(self, owner: str) -> None:
         stored = await self._wait_for_lease(owner)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tailrace.config.files_endpoint import CompressionType, DataFormat, FilesEndpoint
 from tailrace.config.task import Task
 from tailrace.model.progress import Segment
+from tailrace.model.rejection import is_control_table
 from tailrace.model.schema import TableName
 from tailrace.model.share import MOST_SHARES
 
@@ -87,6 +88,8 @@ class Layout:
         return TableName(self._schema or table.schema, table.table)
 
     def prefix(self, table: TableName) -> str:
+        if is_control_table(table):
+            return f"{self.own}{table.table}/"
         return "".join(f"{folder_name(name)}/" for name in self.renamed(table))
 
     def url(self, key: str) -> str:

@@ -106,7 +106,9 @@ async def _other_tasks(lake: Lake, tables: Sequence[TableSchema]) -> list[Findin
     for folder in set(await lake.store.folders(f"{OWN_FOLDER}/")) - {layout.own}:
         stored = await lake.store.read_state(folder + STATE_FILE)
         state = State.decode(stored, layout.url(folder + STATE_FILE))
-        if state.is_leased(stored) and (shared := [p for p in state.folders if p in ours]):
+        # Shares are kept apart by their registry.
+        whole = (prefix for prefix, known in state.folders.items() if known.slot is None)
+        if state.is_leased(stored) and (shared := [prefix for prefix in whole if prefix in ours]):
             findings.append(
                 Finding(
                     f"the running task {folder.split('/')[1]} writes to {layout.url(shared[0])}",

@@ -199,7 +199,7 @@ class S3Store:
                 "UploadIdMarker": page["NextUploadIdMarker"],
             }
 
-    async def move(self, entry: Entry, key: str) -> None:
+    async def copy(self, entry: Entry, key: str) -> None:
         # The conditions keep a writer that stalled and lost its lease away from newer files.
         await self._call(
             "copy_object",
@@ -209,6 +209,8 @@ class S3Store:
             **_given(ExpectedSourceBucketOwner=self._endpoint.expected_bucket_owner),
             **self._on_create,
         )
+
+    async def remove(self, entry: Entry) -> None:
         with suppress(_Refused):
             await self._call("delete_object", entry.key, _MISSING, IfMatch=entry.tag)
 

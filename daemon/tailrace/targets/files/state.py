@@ -37,9 +37,15 @@ class Folder:
     last_loads: dict[str, int] = field(default_factory=dict)  # By series.
     last_change: str = ""
     key_files: list[KeyFile] = field(default_factory=list)  # Until the table has caught up.
-    history: str = ""  # Where the old files go, while they are being moved.
     lost: str = ""  # A committed file that could not be published.
     slot: int | None = None  # If the task has only a share of the table.
+    # Columns that older files hold and the table has lost, in lower case.
+    retired: list[str] = field(default_factory=list)
+    uneven: bool = False  # Its files can only be folded with the help of the schema versions.
+    keeps_removed: bool = False  # It holds the rows of a partition that the source dropped.
+
+    def emptied(self) -> None:
+        self.lost, self.retired, self.uneven, self.keeps_removed = "", [], False, False
 
     def note(self, name: str) -> None:
         """Make later names sort after this one, which is relative to the folder."""
@@ -48,6 +54,15 @@ class Folder:
             self.last_loads[series] = max(number, self.last_loads.get(series, 0))
         elif moment := parse_change_name(name):
             self.last_change = max(moment, self.last_change)
+
+
+@dataclass(eq=False)
+class Move:
+    """The files under a prefix, or one slot's, are on their way to another."""
+
+    prefix: str
+    to: str
+    slot: int | None
 
 
 class State:
@@ -59,6 +74,7 @@ class State:
         self.dialect: dict[str, Any] = {}
         self.folders: dict[str, Folder] = {}  # By prefix.
         self.pending: dict[str, Staged] = {}  # Committed, perhaps not yet published. By upload.
+        self.moves: list[Move] = []
         self._records: list[Records] = [{} for _ in range(_LINES)]
         self._lines: dict[int, bytes] = {}
 
@@ -96,6 +112,7 @@ class State:
             for name in ("epoch", "serial", "owner", "writer", "dialect"):
                 setattr(state, name, head[name])
             state.pending = {upload: Staged(**file) for upload, file in head["pending"].items()}
+            state.moves = [Move(**move) for move in head["moves"]]
             for prefix, folder in head["folders"].items():
                 key_files = [KeyFile(**file) for file in folder.pop("key_files")]
                 state.folders[prefix] = Folder(**folder, key_files=key_files)

@@ -75,6 +75,10 @@ class Store(Protocol):
 
     async def unpublished(self, prefixes: tuple[str, ...]) -> list[Staged]: ...
 
-    async def move(self, entry: Entry, key: str) -> None: ...
+    async def copy(self, entry: Entry, key: str) -> None:
+        """May be repeated."""
+
+    async def remove(self, entry: Entry) -> None:
+        """Leaves a file that has been replaced since it was listed."""
 
     async def delete(self, key: str) -> None: ...

@@ -1,23 +1,29 @@
 """S3, or a local folder, as a target."""
 
+import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, aclosing, closing
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
-import structlog
 
 from tailrace.config.files_endpoint import DataFormat, FilesEndpoint
+from tailrace.config.settings import FileSchemaChanges
 from tailrace.config.task import Task
 from tailrace.connect import aws
 from tailrace.model.changes import Changes
-from tailrace.model.errors import ActionNeeded, TableError, Unreplayable
+from tailrace.model.errors import ActionNeeded, TableError
 from tailrace.model.progress import Records, RecordUpdate, Segment, TableState
+from tailrace.model.rejection import is_control_table
 from tailrace.model.schema import TableName, TableSchema
 from tailrace.model.status import Finding
 from tailrace.model.target import Existing, Preparation, Step, Traits
 from tailrace.targets.files import catalog, glue, preflight
+from tailrace.targets.files.alter import Statement
+from tailrace.targets.files.control import read_control_rows, stage_control_rows
 from tailrace.targets.files.csv_format import Dialect
 from tailrace.targets.files.folder import FolderStore
 from tailrace.targets.files.journal import Journal
@@ -25,23 +31,32 @@ from tailrace.targets.files.layout import (
     SHARES_FILE,
     Layout,
     first_load_number,
-    is_in_slot,
     load_series,
 )
+from tailrace.targets.files.moves import finish_moves, holds_files
 from tailrace.targets.files.parallel import for_each
 from tailrace.targets.files.replay import Replay
 from tailrace.targets.files.segment import SegmentWriter
 from tailrace.targets.files.shape import Shape
-from tailrace.targets.files.store import Entry, Store
-from tailrace.targets.files.window import WindowWriter
-from tailrace.targets.files.writer import Lake
-
-log = structlog.get_logger()
+from tailrace.targets.files.state import Folder, KeyFile, Move
+from tailrace.targets.files.store import Staged, Store
+from tailrace.targets.files.versions import described, stage_version
+from tailrace.targets.files.window import WindowWriter, op_letters
+from tailrace.targets.files.writer import Lake, blamed_on
 
 _MIB = 1024 * 1024
 # Rows wait in memory until they fill a row group. The segments that run at once share this.
 _ROW_GROUP_BUDGET = 32 * _MIB
-_MOVES_PER_COMMIT = 1000
+
+
+@dataclass
+class _Commit:
+    staged: list[Staged]
+    key_files: list[tuple[Folder, list[KeyFile]]] = field(default_factory=list)
+
+
+_outer: ContextVar[_Commit | None] = ContextVar("outer", default=None)
+_rehearsal = ContextVar("rehearsal", default=False)
 
 
 class FilesTarget:
@@ -145,6 +160,7 @@ class FilesTarget:
     async def acquire(self, owner: str) -> Records:
         await self._journal.acquire(owner)
         state = self._journal.state
+        await finish_moves(self._lake, state.moves)
         state.dialect = preflight.dialect_settings(self._endpoint)
         if stream := self._layout.transactions:
             await self._note_existing(stream)
@@ -159,23 +175,79 @@ class FilesTarget:
         await self._journal.commit(records, [])
 
     async def prepare(self, table: TableState, preparation: Preparation) -> None:
-        prefix = self._layout.prefix(table.name)
-        await self._journal.settle()
-        folder = self._journal.folder(prefix)
+        if is_control_table(table.name):
+            return
+        lake, journal, prefix = self._lake, self._journal, self._layout.prefix(table.name)
+        await journal.settle()
+        await finish_moves(lake, [move for move in journal.state.moves if move.prefix == prefix])
+        folder = journal.folder(prefix)
         slot = table.share.slot if table.share else None
         if folder.slot != slot:
             folder.slot, folder.last_loads = slot, {}
-        if preparation is not Preparation.KEEP or folder.history:
-            await self._forget_keys(prefix)
-            is_whole = preparation in (Preparation.CREATE, Preparation.EMPTY)
-            await self._move_to_history(prefix, None if is_whole else slot)
-            folder.lost = ""
-        else:
+        record = {"event": "load" if self._task.migration_type.loads else "start"}
+        if preparation is Preparation.KEEP:
             await self._note_existing(prefix)
+        else:
+            await self._forget_keys(prefix)
+            whose = slot if preparation is Preparation.EMPTY_SHARE else None
+            if await holds_files(lake, prefix, whose):
+                journal.state.moves.append(
+                    move := Move(prefix, self._layout.history() + prefix, whose)
+                )
+                await finish_moves(lake, [move])
+                record["history"] = self._layout.url(move.to)
+            folder.emptied()
+        await self._register(table.schema)
+        async with journal.staging() as staged:
+            moment = journal.next_version(prefix)
+            await stage_version(lake, staged, prefix, moment, record | described(table.schema))
+            journal.note_version(prefix, moment)
+            # From here on, a later writer looks for stray uploads under this prefix.
+            await journal.commit({}, staged)
+
+    async def _register(self, table: TableSchema) -> None:
         if self._glue:
-            await glue.register(self._glue, table.name, self._hive_table(table.schema))
-        # From here on, a later writer looks for stray uploads under this prefix.
-        await self._journal.flush()
+            await glue.register(self._glue, table.name, self._hive_table(table))
+
+    @asynccontextmanager
+    async def together(self, records: Callable[[], RecordUpdate]) -> AsyncIterator[None]:
+        async with self._committing(records) as commit:
+            token = _outer.set(commit)
+            try:
+                yield
+            finally:
+                _outer.reset(token)
+
+    @contextmanager
+    def rehearsing(self) -> Iterator[None]:
+        """This coroutine's calls to `apply` and `load` only raise what their rows would."""
+        token = _rehearsal.set(True)
+        try:
+            yield
+        finally:
+            _rehearsal.reset(token)
+
+    async def _rehearse(self, shape: Shape, rows: pa.RecordBatch) -> None:
+        def convert() -> None:
+            with blamed_on(shape.table.name):
+                self._lake.encodable(shape, shape.loaded_rows(rows, 0))
+
+        if self._endpoint.parquet_timestamp_in_millisecond or not self._endpoint.rfc4180:
+            await asyncio.to_thread(convert)
+
+    @asynccontextmanager
+    async def _committing(self, records: Callable[[], RecordUpdate]) -> AsyncIterator[_Commit]:
+        async with self._journal.staging() as staged:
+            yield (commit := _Commit(staged))
+            if outer := _outer.get():
+                outer.staged += staged
+                outer.key_files += commit.key_files
+                staged.clear()
+                return
+            update = records()
+            for folder, files in commit.key_files:
+                folder.key_files += files
+            await self._journal.commit(update, staged)
 
     async def load(
         self,
@@ -184,6 +256,10 @@ class FilesTarget:
         batches: AsyncIterator[pa.RecordBatch],
         records: Callable[[], RecordUpdate],
     ) -> None:
+        if _rehearsal.get():
+            async for rows in batches:
+                await self._rehearse(self._shape(table.schema), rows)
+            return
         prefix, series = self._layout.prefix(table.name), load_series(segment)
         folder = self._journal.folder(prefix)
 
@@ -198,13 +274,11 @@ class FilesTarget:
         if self._endpoint.use_task_start_time_for_full_load_timestamp:
             stamp = min(stamp, self._started)
         keeps_keys = self._streams and bool(table.schema.key)
-        async with self._journal.staging() as staged:
+        async with self._committing(records) as commit:
             shape = self._shape(table.schema)
-            writer = SegmentWriter(self._lake, shape, staged, stamp, keeps_keys=keeps_keys)
+            writer = SegmentWriter(self._lake, shape, commit.staged, stamp, keeps_keys=keeps_keys)
             key_files = await writer.write(batches, next_key, self._max_file_bytes)
-            update = records()
-            folder.key_files += key_files
-            await self._journal.commit(update, staged)
+            commit.key_files.append((folder, key_files))
 
     async def finish_load(self, table: TableState) -> None:
         self._require_whole(table.name)
@@ -213,10 +287,26 @@ class FilesTarget:
         await self._forget_keys(self._layout.prefix(table.name))
 
     async def alter(self, steps: Sequence[Step], records: RecordUpdate) -> None:
-        raise Unreplayable(steps[0].table.name, "the target table can't be altered in place")
+        reloads = self._task.tailrace.file_schema_changes is FileSchemaChanges.RELOAD
+        statement, outcomes = Statement(self._lake, reloads=reloads), {}
+        await statement.plan(steps)
+        for step in steps:
+            outcomes.pop(step.alteration.table, None)
+            if after := step.alteration.after:
+                outcomes[after.name] = step.table.name, after
+        for name, after in outcomes.values():
+            try:
+                self._shape(after, self._streams).require_distinct_names()
+                await self._register(after)
+            except TableError as error:
+                error.table = name
+                raise
+        for step in steps:
+            await self._forget_keys(self._layout.prefix(step.table.name))
+        await statement.commit(records)
 
     async def promote(self, tables: Sequence[TableState], records: RecordUpdate) -> None:
-        raise NotImplementedError
+        raise AssertionError("files are never staged: a reload moves the old ones to history")
 
     async def apply(
         self,
@@ -224,15 +314,29 @@ class FilesTarget:
         parts: AsyncIterator[list[Changes]],
         records: Callable[[], RecordUpdate],
     ) -> None:
-        with closing(Replay(self._lake, self._task.state_directory)) as replay:
-            async with self._journal.staging() as staged:
-                writer = WindowWriter(self._lake, tables, self._shape, staged, replay)
+        if _rehearsal.get():
+            async for part in parts:
+                for changes in part:
+                    schema = tables[changes.table].schema
+                    written = changes.take(op_letters(changes, schema.key).nonzero()[0])
+                    await self._rehearse(self._shape(schema, True), written.rows)
+            return
+        lake = self._lake
+        with closing(Replay(lake, self._task.state_directory)) as replay:
+            async with self._committing(records) as commit:
+                writer = WindowWriter(lake, tables, self._shape, commit.staged, replay)
                 async for part in parts:
                     for changes in part:
-                        self._require_whole(changes.table)
-                    await writer.write(part)
+                        if is_control_table(changes.table):
+                            schema = tables[changes.table].schema
+                            await stage_control_rows(lake, commit.staged, schema, changes)
+                        else:
+                            self._require_whole(changes.table)
+                    await writer.write([c for c in part if not is_control_table(c.table)])
                 await writer.finish()
-                await self._journal.commit(records(), staged)
+
+    def control_rows(self, table: TableSchema) -> AsyncIterator[pa.Table]:
+        return read_control_rows(self._lake, table)
 
     def _shape(self, table: TableSchema, changes: bool = False) -> Shape:
         shape = self._shapes.get((table.name, changes))
@@ -256,30 +360,6 @@ class FilesTarget:
         folder = self._journal.folder(prefix)
         async for entry in self._store.entries(prefix):
             folder.note(entry.key.removeprefix(prefix))
-
-    async def _move_to_history(self, prefix: str, slot: int | None) -> None:
-        folder = self._journal.folder(prefix)
-
-        async def move(entry: Entry) -> None:
-            await self._store.move(entry, folder.history + entry.key)
-
-        while entries := await self._some_entries(prefix, slot):
-            folder.history = folder.history or self._layout.history()
-            await self._journal.flush()
-            await for_each(entries, move)
-        if folder.history:
-            log.info("moved old files", to=self._layout.url(folder.history + prefix))
-        folder.history = ""
-
-    async def _some_entries(self, prefix: str, slot: int | None) -> list[Entry]:
-        some = []
-        async with aclosing(self._store.entries(prefix)) as entries:
-            async for entry in entries:
-                if is_in_slot(entry.key, slot):
-                    some.append(entry)
-                if len(some) == _MOVES_PER_COMMIT:
-                    break
-        return some
 
     async def _forget_keys(self, prefix: str) -> None:
         folder = self._journal.folder(prefix)

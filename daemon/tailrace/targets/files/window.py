@@ -107,11 +107,6 @@ class WindowWriter:
         shape = self._shape_of(table.schema, True)
         return _Selection(shape, changes, letters, np.flatnonzero(letters), table.load_time)
 
-    def _next_moment(self, prefix: str) -> str:
-        folder = self._lake.journal.folder(prefix)
-        folder.last_change = self._lake.layout.next_moment(folder.last_change, folder.slot)
-        return folder.last_change
-
     async def _write_files(self, selection: _Selection) -> None:
         lake, changes, shape = self._lake, selection.changes, selection.shape
         prefix = lake.layout.prefix(changes.table)
@@ -122,7 +117,7 @@ class WindowWriter:
                 return lake.encodable(shape, selection.rows(indexes))
 
         for date, start, stop in lake.layout.date_runs(changes.stamps["time"][selection.kept]):
-            key = f"{prefix}{date}{self._next_moment(prefix)}{lake.layout.extension}"
+            key = f"{prefix}{date}{lake.journal.next_moment(prefix)}{lake.layout.extension}"
             with blamed_on(changes.table):
                 file = FileWriter(lake.store, self._staged, prefix, key, lake.encoder(shape))
             run = selection.kept[start:stop]
@@ -134,7 +129,7 @@ class WindowWriter:
         lake, prefix = self._lake, self._lake.layout.transactions
         assert prefix
         if not self._stream:
-            key = lake.layout.transactions_key(self._next_moment(prefix))
+            key = lake.layout.transactions_key(lake.journal.next_moment(prefix))
             encoder = CsvEncoder(lake.endpoint)
             self._stream = FileWriter(lake.store, self._staged, prefix, key, encoder)
         order = await asyncio.to_thread(_log_order, selections)

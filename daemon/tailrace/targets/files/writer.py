@@ -11,7 +11,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tailrace.config.files_endpoint import DataFormat, FilesEndpoint
-from tailrace.model.errors import BadValue, TableError
+from tailrace.model.errors import BadValue
+from tailrace.model.rejection import Rejected
 from tailrace.model.schema import TableName
 from tailrace.targets.files.csv_format import CsvEncoder, Dialect
 from tailrace.targets.files.journal import Journal
@@ -109,4 +110,4 @@ def blamed_on(table: TableName, ordinals: NDArray[np.int64] | None = None) -> It
         yield
     except BadValue as bad:
         ordinal = None if ordinals is None else int(ordinals[bad.row])
-        raise TableError(table, f"{table}: {bad}", hint=bad.hint, ordinal=ordinal) from bad
+        raise Rejected(table, f"{table}: {bad}", hint=bad.hint, ordinal=ordinal) from bad
