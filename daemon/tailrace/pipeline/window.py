@@ -15,6 +15,10 @@ from tailrace.model.position import Position
 from tailrace.model.progress import Phase, TableState
 from tailrace.model.schema import TableName
 from tailrace.pipeline.context import MOST_RESTARTS, Context
+from tailrace.model.progress import RecordUpdate
+from tailrace.model.rejection import Rejected
+from tailrace.pipeline.keeper import Keeper
+from tailrace.pipeline.sieve import Sieve, carried
 from tailrace.pipeline.lane import Lane, Stretch
 from tailrace.pipeline.ledger import Counts, Update
 from tailrace.pipeline.narrowing import Narrower
@@ -24,6 +28,8 @@ log = structlog.get_logger()
 
 # Below this, handing work to a thread costs more than it frees.
 _THREAD_BYTES = 256 << 10
+
+_Finish = Callable[[Changes], Changes]
 
 
 @dataclass(frozen=True)
@@ -59,18 +65,15 @@ class Window:
                             fault.table, fault.message, hint=fault.hint, ordinal=fault.ordinal
                         )
                     )
+        sifts = False
         while True:
-            self._counts = {}
-            live = {
-                name: self._tables[name] for name in self._lane.floors if self._takes_changes(name)
-            }
             try:
-                await self._context.target.apply(
-                    live, self._parts(), lambda: self._progress().records()
-                )
+                await self._write(sifts=sifts)
                 break
             except TableError as error:
-                if not self._stop(error):
+                if isinstance(error, Rejected) and not sifts:
+                    sifts = True
+                elif not self._stop(error):
                     raise
         self._context.accept(self._progress())
         for name, stop in self._stops.items():
@@ -79,6 +82,22 @@ class Window:
             if stop.reloads:
                 log.warning("load starts over", table=str(name), reason=stop.error.message)
         return [name for name in self._stops if self._tables[name].phase is Phase.WAITING]
+
+    async def _write(self, *, sifts: bool) -> None:
+        context, keeper = self._context, Keeper(self._context)
+        self._counts = keeper.counts
+        live = {name: self._tables[name] for name in self._lane.floors if self._takes_changes(name)}
+        if sifts:
+            parts = self._parts(lambda batch: batch)
+            await Sieve(context, keeper, live).commit(parts, lambda: self._progress().records())
+            return
+
+        def records() -> RecordUpdate:
+            for name in self._counts:
+                self._counts[name] += Counts(zero_dates=effects(context.target).zero_dates(name))
+            return self._progress().records()
+
+        await context.target.apply(live, self._parts(self._carried), records)
 
     def _start(self, name: TableName) -> int:
         applied = self._context.applied(self._tables[name])
@@ -102,7 +121,7 @@ class Window:
         )
         return True
 
-    async def _parts(self) -> AsyncIterator[list[Changes]]:
+    async def _parts(self, finish: _Finish) -> AsyncIterator[list[Changes]]:
         """The outgoing buffer: as much of the window as may be in memory at once."""
         batches: list[Changes] = []
         size = 0
@@ -110,11 +129,11 @@ class Window:
             batches += self._lane.wanted(await self._sorter.read(stretch))
             size += stretch.label.nbytes
             if size > self._sorter.window_bytes or stretch is self._stretches[-1]:
-                if part := await self._part(batches, size):
+                if part := await self._part(batches, size, finish):
                     yield part
                 batches, size = [], 0
 
-    async def _part(self, batches: list[Changes], size: int) -> list[Changes]:
+    async def _part(self, batches: list[Changes], size: int, finish: _Finish) -> list[Changes]:
         async def run(work: Callable[[], list[Changes]]) -> list[Changes]:
             return await asyncio.to_thread(work) if size > _THREAD_BYTES else work()
 
@@ -122,25 +141,20 @@ class Window:
         taken = (b.before(stops[b.table].ordinal) if b.table in stops else b for b in batches)
         merged = await run(lambda: merge(taken))
         own = [await self._narrower.narrow(batch) for batch in merged]
-        return await run(lambda: [self._map_batch(self._tables[b.table], b) for b in own if b])
+        return await run(lambda: [finish(self._replayable(batch)) for batch in own if batch])
 
-    def _map_batch(self, table: TableState, batch: Changes) -> Changes:
-        first = int(batch.ordinals[0])
+    def _replayable(self, batch: Changes) -> Changes:
+        table, first = self._tables[batch.table], int(batch.ordinals[0])
         if batch.cascade and table.high and first < table.high.ordinal:
             message = f"the foreign key {batch.cascade} cascaded during the table's load"
             raise Unreplayable(table.name, message, ordinal=first)
-        try:
-            rows, nulled = self._values.map(table.schema, batch.rows)
-        except BadValue as bad:
-            ordinal = int(batch.ordinals[bad.row])
-            message = f"at {self._end.moved_to(ordinal)}, {bad}"
-            raise TableError(table.name, message, hint=bad.hint, ordinal=ordinal) from None
+        return batch
+
+    def _carried(self, batch: Changes) -> Changes:
+        batch, counts = carried(self._values, self._tables[batch.table], batch)
         if not batch.cascade:
-            ops = np.bincount(batch.ops, minlength=len(Op)).tolist()
-            zero_dates = sum(int((lost & (batch.ops <= Op.AFTER)).sum()) for lost in nulled)
-            counts = Counts(0, ops[Op.INSERT], ops[Op.AFTER], ops[Op.DELETE], zero_dates)
-            self._counts[table.name] = self._counts.get(table.name, Counts()) + counts
-        return replace(batch, rows=rows)
+            self._counts[batch.table] += counts
+        return batch
 
     def _progress(self) -> Update:
         context, update = self._context, Update()
@@ -152,8 +166,7 @@ class Window:
                 replace(t, position=max(t.position or self._end, self._end)) for t in tables
             )
         for name, counts in self._counts.items():
-            nulled = Counts(zero_dates=effects(context.target).zero_dates(name))
-            update.changes(name, context.ledger.changes(name) + counts + nulled)
+            update.changes(name, context.ledger.changes(name) + counts)
         for name, stop in self._stops.items():
             table = self._tables[name]
             if stop.reloads:
