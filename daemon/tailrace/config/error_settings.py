@@ -59,6 +59,10 @@ class ErrorBehavior(Document):
         policies = self.data_truncation_error_policy, self.apply_error_insert_policy
         return {self.data_error_policy, *filter(None, policies)}
 
+    @property
+    def only_suspends(self) -> bool:
+        return self.row_policies == {ErrorPolicy.SUSPEND_TABLE}
+
     def stops_task(self, suspended: int, *, for_a_row: bool) -> bool:
         """Whether to stop rather than suspend a table, which would make `suspended` in all."""
         if 0 < self.table_error_escalation_count <= suspended:

@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator
 
 import pyarrow as pa
 
-from tailrace.config.error_settings import ErrorPolicy
 from tailrace.mapping.effects import effects
 from tailrace.mapping.values import ValueMapper
 from tailrace.model.changes import Op
@@ -26,7 +25,7 @@ async def load_segment(
     keeper = Keeper(context, loads=True)
     values = ValueMapper(context.target.traits, context.task.tailrace)
     # A snapshot can't be read twice, so a load that may meet a policy is careful from the start.
-    sifts = context.task.settings.error_behavior.row_policies != {ErrorPolicy.SUSPEND_TABLE}
+    sifts = not context.task.settings.error_behavior.only_suspends
 
     async def counted() -> AsyncIterator[pa.RecordBatch]:
         nonlocal rows, zero_dates

@@ -131,7 +131,9 @@ class Sieve:
             return
         cuts = sorted({count * way // _WAYS for way in range(_WAYS + 1)})
         for bounds in pairwise(cuts):
-            runs = (b.slice(*rank.searchsorted(bounds)) for b, rank in zip(part, ranks, strict=True))
+            runs = (
+                b.slice(*rank.searchsorted(bounds)) for b, rank in zip(part, ranks, strict=True)
+            )
             await self._sift([run for run in runs if run])
 
     async def _settle(self, change: Changes, error: Rejected) -> None:

@@ -4,24 +4,22 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, replace
 
-import numpy as np
 import structlog
 
 from tailrace.mapping.effects import effects
 from tailrace.mapping.values import ValueMapper
-from tailrace.model.changes import Changes, Op, merge
-from tailrace.model.errors import BadValue, TableError, Unreplayable
+from tailrace.model.changes import Changes, merge
+from tailrace.model.errors import Outdated, TableError, Unreplayable
 from tailrace.model.position import Position
-from tailrace.model.progress import Phase, TableState
-from tailrace.model.schema import TableName
-from tailrace.pipeline.context import MOST_RESTARTS, Context
-from tailrace.model.progress import RecordUpdate
+from tailrace.model.progress import Phase, RecordUpdate
 from tailrace.model.rejection import Rejected
+from tailrace.model.schema import TableName
+from tailrace.pipeline.context import Context
 from tailrace.pipeline.keeper import Keeper
-from tailrace.pipeline.sieve import Sieve, carried
 from tailrace.pipeline.lane import Lane, Stretch
 from tailrace.pipeline.ledger import Counts, Update
 from tailrace.pipeline.narrowing import Narrower
+from tailrace.pipeline.sieve import Sieve, carried
 from tailrace.pipeline.sorter import Sorter
 
 log = structlog.get_logger()
@@ -60,10 +58,9 @@ class Window:
         for stretch in self._stretches:
             for fault in stretch.label.faults:
                 if fault.ordinal >= self._lane.floors.get(fault.table, fault.ordinal + 1):
+                    kind = Outdated if fault.reloads else Unreplayable
                     self._stop(
-                        Unreplayable(
-                            fault.table, fault.message, hint=fault.hint, ordinal=fault.ordinal
-                        )
+                        kind(fault.table, fault.message, hint=fault.hint, ordinal=fault.ordinal)
                     )
         sifts = False
         while True:
@@ -71,7 +68,7 @@ class Window:
                 await self._write(sifts=sifts)
                 break
             except TableError as error:
-                if isinstance(error, Rejected) and not sifts:
+                if not sifts and self._needs_sifting(error):
                     sifts = True
                 elif not self._stop(error):
                     raise
@@ -82,6 +79,13 @@ class Window:
             if stop.reloads:
                 log.warning("load starts over", table=str(name), reason=stop.error.message)
         return [name for name in self._stops if self._tables[name].phase is Phase.WAITING]
+
+    def _needs_sifting(self, error: TableError) -> bool:
+        if not isinstance(error, Rejected):
+            return False
+        if error.ordinal is None or not self._context.task.settings.error_behavior.only_suspends:
+            return True
+        return Keeper(self._context).may_keep(self._tables[error.table])
 
     async def _write(self, *, sifts: bool) -> None:
         context, keeper = self._context, Keeper(self._context)
@@ -109,8 +113,7 @@ class Window:
     def _stop(self, error: TableError) -> bool:
         """Stop the table and its group. False if it was already stopped that early."""
         table = self._tables[error.table]
-        in_replay = table.high is not None and (error.ordinal or 0) < table.high.ordinal
-        reloads = isinstance(error, Unreplayable) and in_replay and table.restarts < MOST_RESTARTS
+        reloads = self._context.reloads(table, error)
         ordinal = self._start(table.name) if reloads or error.ordinal is None else error.ordinal
         if table.name in self._stops and self._stops[table.name].ordinal <= ordinal:
             return False
