@@ -5,12 +5,13 @@ from contextlib import aclosing, suppress
 from dataclasses import replace
 
 import pyarrow as pa
+import structlog
 
 from tailrace.connect.mysql import quote
 from tailrace.mapping.effects import effects
 from tailrace.model.arrow import arrow_type
 from tailrace.model.changes import Changes, Op, merge
-from tailrace.model.errors import ActionNeeded, ConfigError
+from tailrace.model.errors import ConfigError, TableError
 from tailrace.model.progress import Segment
 from tailrace.model.schema import Column, Kind, TableName, TableSchema
 from tailrace.pipeline.context import Context
@@ -22,14 +23,26 @@ from tailrace.pipeline.sieve import Sieve, as_upserts
 from tailrace.source.literals import hexadecimal, literal, typed
 from tailrace.targets.fitting import cast, from_hex
 
+log = structlog.get_logger()
+
 _KEYS_PER_COMMIT = 2000
 _BYTES_PER_COMMIT = 16 << 20
 
 Key = tuple[str, ...]
 
 
-async def replay_kept(context: Context, name: TableName) -> tuple[int, int]:
-    """How many kept rows are settled, and how many stay. No window may be applied meanwhile."""
+async def replay_kept(context: Context, name: TableName) -> None:
+    """No window may be applied meanwhile. What can't be replayed stays kept."""
+    try:
+        settled, left = await _replay_all(context, name)
+    except TableError as error:
+        log.warning("kept rows not replayed", table=str(name), reason=str(error))
+        return
+    if settled or left:
+        log.info("kept rows replayed", table=str(name), settled=settled, still_kept=left)
+
+
+async def _replay_all(context: Context, name: TableName) -> tuple[int, int]:
     exceptions, schema = ControlTable(context, EXCEPTIONS), context.ledger.tables[name].schema
     if not await exceptions.exists():
         return 0, 0
@@ -100,7 +113,7 @@ async def _replay(context: Context, name: TableName, keys: dict[Key, str], rows:
     async with aclosing(source.read(schema, segment)) as batches:
         fresh = [batch async for batch in batches if len(batch)]
     if (await source.describe(name)).columns != schema.columns:
-        raise ActionNeeded(f"{name} has just been altered", hint="retry once it has caught up")
+        raise TableError(name, "it has just been altered", hint="retry once it has caught up")
     if context.task.migration_type.streams:
         # These rows are ahead of the stream, which has to replay up to here as after a load.
         table = replace(table, high=await source.head())

@@ -288,7 +288,8 @@ class FilesTarget:
 
     async def alter(self, steps: Sequence[Step], records: RecordUpdate) -> None:
         reloads = self._task.tailrace.file_schema_changes is FileSchemaChanges.RELOAD
-        statement, outcomes = Statement(self._lake, reloads=reloads), {}
+        statement = Statement(self._lake, reloads=reloads)
+        outcomes: dict[TableName, tuple[TableName, TableSchema]] = {}
         await statement.plan(steps)
         for step in steps:
             outcomes.pop(step.alteration.table, None)
