@@ -1,4 +1,4 @@
-"""How commands reach a task: the lock, socket, status file and requests in its state folder.
+"""How commands reach a task: the lock, socket and status file in its state folder.
 
 A request and its reply are one line of JSON each.
 """
@@ -15,13 +15,11 @@ from pathlib import Path
 from typing import Any
 
 from tailrace.model.errors import ActionNeeded, TailraceError
-from tailrace.model.schema import TableName
 from tailrace.model.status import Status, TableStatus
 
 LOCK = "lock"
 SOCKET = "control.sock"
 STATUS = "status.json"
-RELOADS = "reload.json"
 
 REPLY_SECONDS = 30
 # Long enough for a command that holds the lock to finish with it.
@@ -166,40 +164,3 @@ def replace_file(path: Path, content: bytes, *, sync: bool = False) -> None:
             file.flush()
             os.fsync(file.fileno())
     draft.replace(path)
-
-
-def reload(folder: Path, tables: list[TableName]) -> bool:
-    """True if the running task took the request, False if it is kept for the next run."""
-    if ask(folder, "reload", tables=tables) is not None:
-        return True
-    try:
-        descriptor = lock(folder)
-    except AlreadyRunning:
-        # It started in between.
-        if ask(folder, "reload", tables=tables) is None:
-            raise
-        return True
-    try:
-        with _using(folder):
-            wanted = sorted({*kept_reloads(folder), *tables})
-            replace_file(folder / RELOADS, encode(wanted), sync=True)
-    finally:
-        os.close(descriptor)
-    return False
-
-
-def kept_reloads(folder: Path) -> list[TableName]:
-    with _using(folder):
-        try:
-            return [TableName(*name) for name in json.loads((folder / RELOADS).read_bytes())]
-        except FileNotFoundError:
-            return []
-        except (ValueError, TypeError):
-            raise ActionNeeded(
-                f"{folder / RELOADS} is damaged", hint="delete it, and ask for the reload again"
-            ) from None
-
-
-def drop_kept_reloads(folder: Path) -> None:
-    with _using(folder):
-        (folder / RELOADS).unlink(missing_ok=True)

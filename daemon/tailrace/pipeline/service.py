@@ -14,11 +14,11 @@ from tailrace.config.load import remember_task
 from tailrace.config.task import Task
 from tailrace.model.errors import ActionNeeded, TailraceError
 from tailrace.model.progress import StartType
-from tailrace.model.schema import TableName
 from tailrace.model.status import Status
 from tailrace.observe import systemd
 from tailrace.observe.logs import scrub
 from tailrace.pipeline import control
+from tailrace.pipeline.requests import parse
 
 log = structlog.get_logger()
 
@@ -34,6 +34,7 @@ class Service:
     Before `run`, higher layers may add to:
     - `chores`, which run beside the task and are cancelled at its end. One that raises ends it.
     - `commands`, which answer `control.ask`. A TailraceError reaches the caller.
+    - `finishers`, which run once the task has come to its end by itself. A stop cancels them.
     - `annotators`, which fill in their fields of each status.
     """
 
@@ -49,14 +50,16 @@ class Service:
         self._ready = False
         self.stopping = False
         self.chores: list[Chore] = [systemd.watchdog, self._keep_saving]
-        self.commands: dict[str, Command] = {"status": self._tell_status, "reload": self._reload}
+        self.commands: dict[str, Command] = {"status": self._tell_status, "request": self._request}
         self.annotators: list[Callable[[Status], None]] = []
+        self.finishers: list[Chore] = []
+        self._finishing: asyncio.Task[None] | None = None
         self._chore_error: BaseException | None = None
 
         # This import takes a while. A command that comes meanwhile waits at the socket.
         from tailrace.pipeline.run import TaskRun
 
-        self.task_run = TaskRun(task, start_type, until_caught_up, self._on_ready)
+        self.task_run = TaskRun(task, start_type, until_caught_up, self.on_ready)
 
     async def run(self) -> None:
         """Raises what ended the task, after noting it in the status file."""
@@ -67,8 +70,11 @@ class Service:
         chores = [asyncio.create_task(self._do(chore)) for chore in self.chores]
         failure = None
         try:
-            self._pass_on_kept_reloads()
             await self.task_run.run()
+            for finisher in self.finishers:
+                if not (self.stopping or self._chore_error):
+                    self._finishing = asyncio.create_task(self._do(finisher))
+                    await asyncio.wait([self._finishing])
             if self._chore_error:
                 raise self._chore_error
         except BaseException as error:
@@ -86,6 +92,8 @@ class Service:
             log.info("stopping")
             systemd.stopping()
             self.task_run.stop()
+            if self._finishing:
+                self._finishing.cancel()
 
     def status(self) -> Status:
         status = self.task_run.status()
@@ -105,19 +113,10 @@ class Service:
             self._chore_error = self._chore_error or error
             self.task_run.stop()
 
-    def _on_ready(self) -> None:
+    def on_ready(self) -> None:
         if not self._ready:
             self._ready = True
-            control.drop_kept_reloads(self._folder)
             systemd.ready()
-
-    def _pass_on_kept_reloads(self) -> None:
-        for table in control.kept_reloads(self._folder):
-            try:
-                self.task_run.reload([table])
-            except ActionNeeded as error:
-                # A request that can't be met must not keep the task from ever starting.
-                log.warning("reload dropped", table=str(table), reason=error.message)
 
     async def _keep_saving(self) -> None:
         while True:
@@ -148,8 +147,21 @@ class Service:
                     os.dup(writer.get_extra_info("socket").fileno())
                     self.stop()
                 else:
-                    writer.write(control.encode(await self._reply(request)))
+                    await self._reply_unless_left(request, reader, writer)
         writer.close()
+
+    async def _reply_unless_left(
+        self, request: dict[str, Any], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        """A command ends with its caller, so that Ctrl-C stops a long one."""
+        replying = asyncio.create_task(self._reply(request))
+        leaving = asyncio.create_task(reader.read())
+        await asyncio.wait([replying, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if replying.done():
+            writer.write(control.encode(replying.result()))
+        for task in (replying, leaving):
+            task.cancel()
+        await asyncio.gather(replying, leaving, return_exceptions=True)
 
     async def _reply(self, request: dict[str, Any]) -> object:
         name = request["command"]
@@ -163,9 +175,12 @@ class Service:
             return await self.commands[name](request) or {}
         except TailraceError as error:
             return {"refused": scrub(error.message), "hint": scrub(error.hint)}
+        except Exception as error:
+            log.exception("unexpected error", command=name)
+            return {"refused": scrub(f"unexpected {error!r}"), "hint": "see the task's log"}
 
     async def _tell_status(self, _: dict[str, Any]) -> Status:
         return self.status()
 
-    async def _reload(self, request: dict[str, Any]) -> None:
-        self.task_run.reload([TableName(*name) for name in request["tables"]])
+    async def _request(self, request: dict[str, Any]) -> None:
+        self.task_run.request(parse(request["requests"]))
