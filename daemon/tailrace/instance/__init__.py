@@ -1,0 +1,1 @@
+"""Host many tasks: the DMS API and the web console."""

@@ -1,0 +1,1 @@
+"""The DMS API: its protocol, and one module of calls for each kind of resource."""

@@ -1,0 +1,41 @@
+"""`python -m tailrace.instance.probe FILE ROLE`: connect to one end of a task, and write nothing.
+
+It is a process of its own so that it has the environment that the task would have.
+"""
+
+import asyncio
+import sys
+
+from tailrace.config.load import load_task
+from tailrace.connect.secrets import resolve
+from tailrace.model.errors import TailraceError
+from tailrace.observe import logs
+from tailrace.source.mysql import MySqlSource
+from tailrace.targets.choose import target_for
+
+
+async def _probe(file: str, role: str) -> None:
+    task = load_task(file)
+    endpoint = await resolve(getattr(task, role))
+    if password := getattr(endpoint, "password", None):
+        logs.hide(password.get_secret_value())
+    task = task.model_copy(update={role: endpoint})
+    if role == "source":
+        await MySqlSource(task).open()
+    else:
+        target = target_for(task)
+        try:
+            await target.open()
+        finally:
+            await target.close()
+
+
+if __name__ == "__main__":
+    import structlog
+
+    logs.configure(json_lines=True)
+    try:
+        asyncio.run(_probe(*sys.argv[1:]))
+    except TailraceError as error:
+        structlog.get_logger().error("failed", error=error.message, hint=error.hint)
+        sys.exit(error.exit_code)
