@@ -101,11 +101,11 @@ async def test_a_change_that_would_be_misread_is_refused(directory, data_format,
     async with directory.writing(DataFormat=data_format) as lake:
         await fill(lake)
         await fill(lake, "u")
-        before = sorted(directory.files())
+        before = directory.names("shop/"), versions(directory), versions(directory, "u")
         with pytest.raises(Unreplayable) as refusal:
             await lake.target.alter([renamed("u", "v"), change[0]], {"at": "1"})
         assert refusal.value.table == T.name
-    assert sorted(directory.files()) == before
+    assert (directory.names("shop/"), versions(directory), versions(directory, "u")) == before
     publishing = {"Tailrace": {"FileSchemaChanges": "publish"}}
     async with directory.writing(DataFormat=data_format, task=publishing) as lake:
         assert lake.records == {}
