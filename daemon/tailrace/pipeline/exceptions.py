@@ -38,13 +38,29 @@ def exception_row(
     statement: dict[str, Any] = {"operation": "load" if loaded else _OPERATIONS[Op(last.ops[0])]}
     if table.position and not loaded:
         statement["position"] = str(table.position.moved_to(int(change.ordinals[0])))
-    rules = _rules(context)
-    hides_key = rules and any(map(rules.map_of(schema).hides, schema.key))
-    if schema.key and effects(context.target).keeps_key(schema) and not hides_key:
-        statement["source_key"] = _values(schema, last.rows.select(schema.key))
+    if key := _source_key(context, schema, change):
+        statement["source_key"] = key
     statement |= _image(context, table, without_notes(last.rows))
     text = json.dumps(statement, ensure_ascii=False)
     return context.task.name, *table.name, utc_time(), text, error
+
+
+def _source_key(
+    context: Context, table: TableSchema, change: Changes
+) -> dict[str, str | None] | None:
+    """Only if it may be shown, and reading it afresh would make up for the change."""
+    rules = _rules(context)
+    if rules and (
+        not rules.keeps_key(table)
+        or any(map(rules.map_of(table).hides, table.key))
+        or (change.ops[0] == Op.DELETE and rules.keeps_deleted_rows(table))
+    ):
+        return None
+    keys = key_texts(table, change.rows)
+    # A partial image leaves out the part of a key that didn't change.
+    if any(new not in (old, None) for old, new in zip(keys[0], keys[-1], strict=True)):
+        return None
+    return dict(zip(table.key, keys[0], strict=True))
 
 
 def _rules(context: Context) -> "MappedTarget | None":
@@ -73,7 +89,7 @@ def nulled(rows: pa.RecordBatch, names: list[str]) -> pa.RecordBatch:
 def key_texts(table: TableSchema, rows: pa.RecordBatch) -> list[tuple[str | None, ...]]:
     """As `source_key` spells them."""
     keys = rows.select(table.key)
-    return [tuple(_values(table, keys[row : row + 1]).values()) for row in range(len(keys))]
+    return [tuple(_values(table, keys[row : row + 1]).values()) for row in range(len(rows))]
 
 
 def _values(table: TableSchema, row: pa.RecordBatch) -> dict[str, str | None]:
