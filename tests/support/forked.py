@@ -9,7 +9,7 @@ _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(["tests.support.preloaded"])
 
 
-def _main(arguments, environment, folder, stdout, stderr):
+def _main(arguments, environment, folder, stdout, stderr, prepare):
     from tailrace.cli.main import main
 
     os.chdir(folder)
@@ -19,14 +19,19 @@ def _main(arguments, environment, folder, stdout, stderr):
     for descriptor, path in enumerate([stdout, stderr], 1):
         os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT), descriptor)
     sys.argv = ["tailrace", *arguments]
+    if prepare:
+        prepare()
     main()
 
 
 class Forked:
-    """Behaves like subprocess.Popen, with its output appended to files."""
+    """Behaves like subprocess.Popen, with its output appended to files.
 
-    def __init__(self, arguments, environment, stdout, stderr):
-        given = arguments, environment, os.getcwd(), str(stdout), str(stderr)  # noqa: PTH109
+    `prepare` is called in the child first, and has to be picklable.
+    """
+
+    def __init__(self, arguments, environment, stdout, stderr, prepare=None):
+        given = arguments, environment, os.getcwd(), str(stdout), str(stderr), prepare  # noqa: PTH109
         self._process = _context.Process(target=_main, args=given)
         self._process.start()
         self.pid = self._process.pid
