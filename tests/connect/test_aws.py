@@ -2,11 +2,9 @@ import asyncio
 import json
 import socket
 from datetime import timedelta
-from urllib.request import Request, urlopen
 
 import boto3
 import pytest
-from moto.server import ThreadedMotoServer
 
 from tailrace.config.endpoints import MySqlEndpoint
 from tailrace.connect import aws, secrets
@@ -15,22 +13,7 @@ from tailrace.model.errors import ActionNeeded, ConfigError, TransientError
 ROLE = "arn:aws:iam::123456789012:role/writer"
 
 
-@pytest.fixture(scope="module")
-def moto_url():
-    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-    server.start()
-    yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-    server.stop()
-
-
-@pytest.fixture(autouse=True)
-def _moto(moto_url, monkeypatch):
-    monkeypatch.setenv("AWS_ENDPOINT_URL", moto_url)
-    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "dummy")
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy")
-    monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    urlopen(Request(f"{moto_url}/moto-api/reset", method="POST")).close()
+pytestmark = pytest.mark.usefixtures("moto")
 
 
 def store(text, region="us-east-1"):

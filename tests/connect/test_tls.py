@@ -1,69 +1,113 @@
+"""TLS against real servers. `127.1` is loopback to the resolver, and another host to Tailrace."""
+
 import asyncio
-import ssl
-from datetime import UTC, datetime, timedelta
+import os
+import shutil
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
-from tailrace.config.endpoints import MySqlEndpoint
-from tailrace.connect import tls
-from tailrace.model.errors import ConfigError
+from tailrace.config.endpoints import MySqlEndpoint, PostgresEndpoint
+from tailrace.connect.mysql import MySql
+from tailrace.model.errors import ActionNeeded
+from tailrace.targets.postgres.session import Session, explained
+from tests.support.accounts import HOST, TARGET_PASSWORD, TARGET_USER
+from tests.support.certificates import write_certificate
+from tests.support.equality import assert_equal
+from tests.support.servers import MySQL, PostgreSQL, running
+from tests.support.source import Source
+from tests.support.targets import PostgresTarget
+from tests.support.task import Task
 
-
-def write_certificate(path, host):
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    name, day = x509.Name.from_rfc4514_string(f"CN={host}"), timedelta(days=1)
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-    builder = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName(host)]), False)
-    pem = serialization.Encoding.PEM
-    path.write_bytes(
-        builder.sign(key, hashes.SHA256()).public_bytes(pem)
-        + key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    )
+REMOTE = "127.1"
 
 
-async def handshake(certificate, endpoint):
-    served = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    served.load_cert_chain(certificate)
-    async with await asyncio.start_server(lambda _, w: w.close(), "127.0.0.1", 0, ssl=served) as s:
-        try:
-            _, writer = await asyncio.open_connection(
-                *s.sockets[0].getsockname(),
-                ssl=tls.context(endpoint),
-                server_hostname=endpoint.host,
-            )
-        except ssl.SSLCertVerificationError:
-            return False
-        writer.close()
-        return True
+@pytest.fixture(scope="module")
+def certificates(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("certificates")
+    return {name: write_certificate(folder / name, name) for name in ("localhost", "stranger")}
 
 
+@pytest.fixture(scope="module")
+def servers(certificates):
+    own = certificates["localhost"]
+    postgres = PostgreSQL(ssl="on")
+    copy = shutil.copy(own, postgres.folder)
+    os.chown(copy, postgres.folder.stat().st_uid, -1)
+    copy = postgres.folder / own.name
+    copy.chmod(0o600)
+    postgres.options |= {"ssl_cert_file": copy, "ssl_key_file": copy}
+    with running(MySQL(ssl_cert=own, ssl_key=own), postgres) as started:
+        yield {server.kind: server for server in started}
+
+
+def is_encrypted(server, **settings):
+    """By the server's own account."""
+    settings |= {"port": server.port, "username": TARGET_USER, "password": TARGET_PASSWORD}
+
+    async def on_mysql():
+        connection = await MySql.connect(MySqlEndpoint(**settings))
+        ((_, cipher),) = await connection.query("SHOW STATUS LIKE 'Ssl_cipher'")
+        connection.abort()
+        return bool(cipher)
+
+    async def on_postgres():
+        endpoint = PostgresEndpoint(database="postgres", **settings)
+        with explained(endpoint):
+            session = await Session.connect(endpoint, "test")
+        ssl = await session.value("SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()")
+        session.abort()
+        return ssl
+
+    return asyncio.run(on_postgres() if server.kind == "postgres" else on_mysql())
+
+
+@pytest.mark.parametrize("kind", ["mysql", "postgres"])
 @pytest.mark.parametrize(
-    ("mode", "ca", "host", "connects"),
+    ("mode", "ca", "host", "outcome"),
     [
-        (None, None, "other", True),
-        ("verify-ca", "db", "other", True),
-        ("verify-ca", "stranger", "db", False),
-        ("verify-full", "db", "db", True),
-        ("verify-full", "db", "other", False),
-        ("verify-full", None, "db", False),
+        (None, None, HOST, False),
+        (None, None, REMOTE, True),
+        ("none", None, REMOTE, False),
+        ("require", None, HOST, True),
+        ("verify-ca", "localhost", HOST, True),
+        ("verify-ca", "stranger", "localhost", "SslCaFile"),
+        ("verify-ca", "absent", "localhost", "can't load SslCaFile"),
+        ("verify-full", "localhost", "localhost", True),
+        ("verify-full", "localhost", HOST, "SslCaFile"),
+        ("verify-full", None, "localhost", "SslCaFile"),
     ],
 )
-def test_each_mode_checks_what_it_promises(tmp_path, mode, ca, host, connects):
-    for name in ("db", "stranger"):
-        write_certificate(tmp_path / name, name)
-    endpoint = MySqlEndpoint(
-        host=host, username="u", ssl_mode=mode, ssl_ca_file=ca and tmp_path / ca
-    )
-    assert asyncio.run(handshake(tmp_path / "db", endpoint)) is connects
+def test_each_mode_does_what_it_promises(servers, certificates, kind, mode, ca, host, outcome):
+    settings = {"host": host, "ssl_mode": mode, "ssl_ca_file": certificates.get(ca, ca)}
+    if isinstance(outcome, bool):
+        assert is_encrypted(servers[kind], **settings) is outcome
+    else:
+        with pytest.raises(ActionNeeded, match=outcome):
+            is_encrypted(servers[kind], **settings)
 
 
-def test_plain_text_and_a_missing_ca(tmp_path):
-    assert tls.context(MySqlEndpoint(host="localhost", username="u")) is None
-    endpoint = MySqlEndpoint(
-        host="h", username="u", ssl_mode="verify-ca", ssl_ca_file=tmp_path / "x"
-    )
-    with pytest.raises(ConfigError, match="SslCaFile"):
-        tls.context(endpoint)
+@pytest.mark.parametrize("kind", ["mariadb", "postgres"])
+def test_a_server_without_tls_is_refused(request, monkeypatch, kind):
+    monkeypatch.setenv("PGSSLMODE", "prefer")
+    server = request.getfixturevalue(f"{kind}_server")
+    if kind == "mariadb" and server.sql("SELECT @@have_ssl") == [("YES",)]:
+        pytest.skip("this MariaDB makes its own certificate")
+    with pytest.raises(ActionNeeded, match=r"doesn't offer TLS.*SslMode=none"):
+        is_encrypted(server, host=REMOTE)
+
+
+def test_a_task_loads_and_streams_over_verified_tls(servers, certificates, tmp_path):
+    def verified(url):
+        settings = f"SslMode=verify-full&SslCaFile={certificates['localhost']}"
+        return f"{url.replace(HOST, 'localhost')}?{settings}"
+
+    with Source(servers["mysql"]) as source, PostgresTarget(source, servers["postgres"]) as target:
+        source.server.sql("ALTER USER tailrace REQUIRE SSL")
+        source.sql("CREATE TABLE items (id INT PRIMARY KEY, body TEXT)")
+        source.insert("items", [(number, "x" * 2000) for number in range(2000)])
+        ends = {"SourceEndpoint": verified(source.url), "TargetEndpoint": verified(target.url)}
+        with Task(tmp_path, source, target, **ends) as task:
+            task.catch_up()
+            source.sql("UPDATE items SET body = repeat(id, 500)")
+            task.catch_up()
+        assert_equal(source, target)

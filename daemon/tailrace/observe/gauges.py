@@ -66,7 +66,7 @@ class Gauges:
         self.heard_at: float | None = None  # By the monotonic clock.
         self.read_time = 0  # The last commit read, in the source's epoch microseconds.
         self.at_head = False
-        self.changes_read = 0
+        self.changes_read = self.outgoing_changes = 0
         self.outgoing_bytes = self.applied_bytes = self.loaded_bytes = 0
         self.applying_since: float | None = None
         self.segments = Stopwatch()
@@ -81,16 +81,16 @@ class Gauges:
             self.read_time, self.at_head = piece.time, piece.at_head
 
     @contextmanager
-    def applying(self, nbytes: int) -> Iterator[None]:
-        self.outgoing_bytes = nbytes
+    def applying(self, nbytes: int, changes: int = 0) -> Iterator[None]:
+        self.outgoing_bytes, self.outgoing_changes = nbytes, changes
         self.applying_since = began = time.monotonic()
         try:
             yield
             self.applied_bytes += nbytes
             seconds = round(time.monotonic() - began, 3)
-            log.debug("window applied", component="TARGET_APPLY", bytes=nbytes, seconds=seconds)
+            log.debug("window applied", component="TARGET_APPLY", count=changes, seconds=seconds)
         finally:
-            self.outgoing_bytes, self.applying_since = 0, None
+            self.outgoing_bytes, self.outgoing_changes, self.applying_since = 0, 0, None
 
     @contextmanager
     def loading(

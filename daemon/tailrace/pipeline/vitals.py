@@ -14,7 +14,7 @@ from tailrace.config.task import Task
 from tailrace.model.errors import TailraceError
 from tailrace.model.position import Position
 from tailrace.model.status import Status
-from tailrace.observe.gauges import count_changes, gauges
+from tailrace.observe.gauges import gauges
 from tailrace.observe.health import retention_is_low
 from tailrace.observe.memory import resident_bytes
 from tailrace.observe.progress import Progress, Rate
@@ -113,7 +113,9 @@ class Vitals:
         status.outgoing_bytes = gauges.outgoing_bytes
         status.outgoing_limit_bytes = sorter.window_bytes
         lanes = (sorter.main, *sorter.caches)
-        status.buffered_changes = sum(count_changes(s.changes) for lane in lanes for s in lane.held)
+        status.buffered_changes = gauges.outgoing_changes + sum(
+            s.label.changes for lane in lanes for s in lane.held
+        )
         status.spilled_changes = sum(s.label.changes for lane in lanes for s in lane.spilled)
 
     def _fill_lag(self, status: Status, lag: float | None, source_clock: float) -> None:

@@ -1,0 +1,1 @@
+from tests.support.aws_mock import moto  # noqa: F401
