@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 PYTEST_ARGS ?= -n auto --maxprocesses 4 -m "not slow"
 BENCH_ARGS ?=
+CHAOS_ARGS ?=
+SOAK_ARGS ?=
 
 BIN := $(VENV)/bin
 PINS := tests/requirements
@@ -9,7 +11,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header \
 	--no-annotate pyproject.toml $(PINS)/demo.in
 
-.PHONY: test test-all lint demo bench pins clean
+.PHONY: chaos soak test test-all lint demo bench pins clean
 
 test: lint
 	$(BIN)/python -m tailrace.wire.warm
@@ -31,6 +33,12 @@ demo: $(VENV)/demo.installed
 
 bench: $(VENV)/bench.installed
 	$(BIN)/python -m tests.bench $(BENCH_ARGS)
+
+chaos: $(VENV)/test.installed
+	$(BIN)/python -m tests.chaos campaign $(CHAOS_ARGS)
+
+soak: $(VENV)/test.installed
+	$(BIN)/python -m tests.chaos soak $(SOAK_ARGS)
 
 # Run this after changing a .in file or pyproject.toml. Versions already pinned are kept.
 pins: $(BIN)/uv

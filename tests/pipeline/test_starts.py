@@ -73,7 +73,7 @@ def test_tables_join_when_they_are_created_or_selected(source, target, make_task
     task.catch_up()
     assert target.tables() == ["later", "t", "t2"]
     assert_equal(source, target, target.tables())
-    assert len(task.events("load started")) == 3
+    assert len(task.events("load started")) == 2  # The log itself fills a table that it creates.
 
 
 def test_nothing_selected_is_an_error(source, make_task):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tailrace.model.alteration import Definition
 from tailrace.model.changes import Fault, Piece
-from tailrace.model.position import Position
+from tailrace.model.position import Position, Translation
 from tailrace.model.progress import Segment
 from tailrace.model.schema import Cascade, TableName, TableSchema
 from tailrace.model.share import Share
@@ -50,11 +50,27 @@ class Survey:
     created: set[TableName] = field(default_factory=set)  # Where that statement made the table.
 
 
+class Lineage(Protocol):
+    """Recognises positions on whatever server answers as the source."""
+
+    async def anchor(self, position: Position) -> Position:
+        """The shared position, made fit to be found elsewhere. So are later ones from `changes`."""
+
+    async def has_event(self, position: Position) -> bool:
+        """Whether this log is the same as that position's, up to there."""
+
+    async def translate(self, position: Position) -> Translation | None:
+        """None if this server is not known to descend from that position's."""
+
+
 class Source(Protocol):
     server: str  # Tells this server's log from any other's.
     clock_lead: float  # Seconds by which its clock is ahead of ours.
     ignores_case: bool  # In the names of tables.
     logs_cascades: bool  # Whether the rows that a foreign key changes are in the log.
+
+    @property
+    def lineage(self) -> Lineage: ...
 
     async def open(self) -> None: ...
 

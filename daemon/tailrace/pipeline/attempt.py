@@ -1,6 +1,7 @@
 """One connected stretch of a task's life, from the checkpoint until it ends or a link fails."""
 
 import asyncio
+import re
 import secrets
 from collections.abc import Callable
 from datetime import datetime
@@ -81,6 +82,7 @@ class Attempt:
             start = start and await self._find_start(stock.context)
         for finding in stock.report.findings:
             log.warning(finding.message, hint=finding.hint)
+        start = start and await source.lineage.anchor(start)
         update = Update().position(start)
         # The databases' defaults may have been others in the past.
         is_now = not (task.cdc_start_position or task.cdc_start_time)
@@ -175,9 +177,9 @@ class Attempt:
 
 def _owner(folder: Path) -> str:
     path = folder / "owner"
-    if not path.exists() or not path.stat().st_size:
+    if not path.exists() or not re.fullmatch(rb"[0-9a-f]{16}", path.read_bytes()):
         path.write_text(secrets.token_hex(8))
-    return path.read_text().strip()
+    return path.read_text()
 
 
 async def _reopen_caches(context: Context, sorter: Sorter) -> None:

@@ -24,6 +24,7 @@ class Header:
     source: str
     server: str
     database: str | None
+    lift: int = 0  # Added to ordinals in change sequences, which a failover must not lower.
     version: int = FORMAT_VERSION
 
 

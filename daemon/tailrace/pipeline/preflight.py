@@ -18,6 +18,7 @@ from tailrace.observe.logs import hide
 from tailrace.pipeline.checkpoint import Unreadable, read_checkpoint
 from tailrace.pipeline.context import Context
 from tailrace.pipeline.cutover_seal import refuse_if_sealed
+from tailrace.pipeline.failover import follow_source
 from tailrace.pipeline.ledger import Header, Ledger, Update
 from tailrace.pipeline.plan import column_types, idle_selections
 from tailrace.pipeline.registry import read_registry
@@ -102,7 +103,10 @@ class Stocktaking:
 
     async def run(self, start_type: StartType | None, reloads: Collection[TableName]) -> Report:
         refuse_if_sealed(self.task.name, self.records)
+        stored = self._ledger.header
         afresh = self._settle_header(start_type)
+        if stored and not afresh:
+            self._decide(await follow_source(self.context, stored))
         selected = await self.source.selected_tables()
         self.report.findings += await self.source.check(selected)
         self.report.findings += await idle_selections(self.task, self.source, selected)
@@ -141,6 +145,7 @@ class Stocktaking:
             task.source.identity,
             self.source.server,
             task.source.database,
+            stored.lift if stored else 0,
         )
         afresh = start_type is (StartType.RELOAD_TARGET if loads else StartType.START_REPLICATION)
         if not afresh:
@@ -171,10 +176,10 @@ class Stocktaking:
                 f" or {task.target.identity} has been wiped since",
                 hint=hint,
             )
-        if stored and (stored.server, stored.database) != (header.server, header.database):
+        if stored and stored.database != header.database:
             raise ActionNeeded(
                 f"the checkpoint of task {task.name} was made for another source: {stored.source},"
-                f" server {stored.server}, not {header.source}, server {header.server}",
+                f" not {header.source}",
                 hint=hint,
             )
         if stored and stored.migration_type != header.migration_type:

@@ -90,6 +90,9 @@ class Sorter:
                     self.hand_over(lane)
         self.changed.set()
         await self._relieve_memory()
+        while self._spill.is_full and self.in_memory > self._memory_limit:
+            await self._hold_back()
+            await self._relieve_memory()
         await self._wait_for_disk()
 
     async def _relieve_memory(self) -> None:
@@ -103,11 +106,11 @@ class Sorter:
                 if not lanes or self.on_disk > self._quota:
                     return
                 # A cache won't be needed for a while, so it goes first.
-                await self._spill_oldest(
-                    max(lanes, key=lambda lane: (not lane.ready_from, lane.nbytes))
-                )
+                lane = max(lanes, key=lambda lane: (not lane.ready_from, lane.nbytes))
+                if not await self._spill_oldest(lane):
+                    return
 
-    async def _spill_oldest(self, lane: Lane) -> None:
+    async def _spill_oldest(self, lane: Lane) -> bool:
         """Merge the oldest stretches in memory into one on disk, which ends at a commit if any."""
         run: list[Stretch] = []
         size = 0
@@ -130,9 +133,19 @@ class Sorter:
         changes = lane.wanted(batch for stretch in run for batch in stretch.changes)
         lane.spilled.append(stretch := Stretch(label, [], arrived=run[0].arrived))
         stretch.spill_id = await self._spill.write(lane.durable_name, label, lambda: merge(changes))
+        if stretch.spill_id is None:  # The disk is full.
+            lane.spilled.pop()
+            lane.held.extendleft(reversed(run))
+            return False
         self.in_memory -= label.nbytes
         self.on_disk += label.nbytes
         self.spilled_total += label.nbytes
+        return True
+
+    async def _hold_back(self) -> None:
+        self.is_full = True
+        self.changed.set()
+        await asyncio.sleep(0.02)
 
     async def _wait_for_disk(self) -> None:
         while self.on_disk > self._quota:
@@ -147,9 +160,7 @@ class Sorter:
                     " exceed the spill quota",
                     hint="raise Tailrace.SpillQuotaMB and run the task again",
                 )
-            self.is_full = True
-            self.changed.set()
-            await asyncio.sleep(0.02)
+            await self._hold_back()
         self.is_full = False
 
     async def take_window(self, lane: Lane) -> list[Stretch]:

@@ -21,6 +21,7 @@ from tailrace.model.source import Subscription, Survey
 from tailrace.source import catalog, marks
 from tailrace.source.ddl.context import Session
 from tailrace.source.dump import THREAD_BYTES
+from tailrace.source.failover import Lineage
 from tailrace.source.glossary import Interpreter
 from tailrace.source.recall import read_committed
 from tailrace.source.row_decoder import Decoded, decode_rows
@@ -49,8 +50,14 @@ class Scan(Survey):
 
 class Binlog:
     def __init__(
-        self, task: Task, pool: Pool[MySql], interpreter: Interpreter, fold: Callable[[str], str]
+        self,
+        task: Task,
+        pool: Pool[MySql],
+        interpreter: Interpreter,
+        fold: Callable[[str], str],
+        lineage: Lineage,
     ) -> None:
+        self._lineage = lineage
         self._task = task
         self._pool = pool
         self._interpreter = interpreter
@@ -78,6 +85,7 @@ class Binlog:
         log = read_committed(
             self._task, self._pool, start, server_id=self._task.tailrace.server_id, **limits
         )
+        log = self._lineage.track(log)
         async with aclosing(log):
             async for run in log:
                 if self._watchlist is None:

@@ -26,6 +26,7 @@ from tailrace.model.source import LoadPlan, SegmentReader, Subscription, Survey
 from tailrace.model.status import Finding
 from tailrace.source import catalog, marks
 from tailrace.source.binlog import Binlog
+from tailrace.source.failover import Lineage
 from tailrace.source.glossary import Interpreter
 from tailrace.source.locate import locate
 from tailrace.source.preflight import check_binlog
@@ -48,7 +49,8 @@ class MySqlSource:
         self._readers = Pool(partial(self._connect, READER_SESSION))
         interpreter = Interpreter(self._pool)
         self._snapshots = SnapshotReader(task, interpreter)
-        self._binlog = Binlog(task, self._pool, interpreter, self._fold)
+        self.lineage = Lineage(task, self._pool, self.low_mark)
+        self._binlog = Binlog(task, self._pool, interpreter, self._fold, self.lineage)
         self._judge = Judge(self._pool)
         self.admits, self.overlap = self._judge.admits, self._judge.overlap
         self.ignores_case = False
