@@ -22,9 +22,15 @@ def find_cases():
     return {case.name: case for module in modules for case in getattr(module, "CASES", [])}
 
 
+def is_chosen(name, words):
+    return not words or any(f"{name}-".startswith(f"{word}-") for word in words)
+
+
 def parse_arguments(cases):
     parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__)
-    parser.add_argument("cases", nargs="*", help=f"default: all of {', '.join(cases)}")
+    parser.add_argument(
+        "cases", nargs="*", help=f"or their first words; default: all of {', '.join(cases)}"
+    )
     parser.add_argument("--scale", type=float, default=1, help="multiplies every row count")
     parser.add_argument("--repeats", type=int, default=3, help="the median of these runs counts")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the seeded source here")
@@ -35,7 +41,8 @@ def parse_arguments(cases):
         help=f"default: {','.join(TOOLS)}",
     )
     arguments = parser.parse_args()
-    if unknown := set(arguments.cases) - set(cases) | set(arguments.tools) - set(TOOLS):
+    idle = {word for word in arguments.cases if not any(is_chosen(name, [word]) for name in cases)}
+    if unknown := idle | set(arguments.tools) - set(TOOLS):
         parser.error(f"unknown: {', '.join(sorted(unknown))}; --help lists the cases and tools")
     if arguments.scale <= 0:
         parser.error("--scale must be above 0")
@@ -45,7 +52,7 @@ def parse_arguments(cases):
 def main():
     known = find_cases()
     arguments = parse_arguments(known)
-    cases = [case for name, case in known.items() if name in (arguments.cases or known)]
+    cases = [case for name, case in known.items() if is_chosen(name, arguments.cases)]
     isolate_aws()
     exit_on_sigterm()
     sys.stdout.reconfigure(line_buffering=True)
@@ -66,7 +73,7 @@ def main():
 
     print("\nTargets" if arguments.scale == 1 else "\nTargets (they are set for scale 1)")
     for name, verdict in verdicts:
-        print(f"  {name:<22}{verdict}")
+        print(f"  {name:<26}{verdict}")
     return 1 if bench.failures or any(verdict.met is False for _, verdict in verdicts) else 0
 
 

@@ -1,5 +1,6 @@
 """What a benchmark case is, and what it reports."""
 
+import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
@@ -29,6 +30,11 @@ class Run:
     @property
     def seconds(self):
         return self.wall - self.key_build
+
+    @property
+    def floor(self):
+        """The time that the servers' own work takes, spread over all cores."""
+        return sum(self.server_cpu.values()) / os.cpu_count()
 
     def __str__(self):
         servers = ", ".join(f"{name} {seconds:.1f} s" for name, seconds in self.server_cpu.items())
@@ -65,6 +71,16 @@ def faster(runs, peer, times):
         return Verdict(target)
     ratio = runs[peer].seconds / runs["tailrace"].seconds
     return Verdict(target, f"{ratio:.2f}x", ratio >= times)
+
+
+def near_floor(runs):
+    """Where the servers' work rules a ratio out, this is the target. It counts key builds."""
+    target = "within 15% of the servers' floor"
+    if not (run := runs.get("tailrace")):
+        return Verdict(target)
+    return Verdict(
+        target, f"{run.wall:.1f} s, floor {run.floor:.1f} s", run.wall <= run.floor * 1.15
+    )
 
 
 def change_rate(changes, seconds, least):

@@ -14,6 +14,8 @@ HASH = {
     "postgres": "('x' || LEFT(MD5({}), 15))::bit(60)::bigint",
     "duckdb": "('0x' || LEFT(MD5({}), 15))::bigint",
 }
+# MySQL and PostgreSQL order an object's keys alike. Tools differ in their spaces.
+JSON = {"mysql": "REPLACE({}, ' ', '')", "postgres": "REPLACE({}::text, ' ', '')"}
 
 
 def _field(column, dialect):
@@ -25,12 +27,19 @@ def _field(column, dialect):
     elif column.type == "double":
         # Keeps every bit of a value from 1 to 1024, which is where the seeded ones lie.
         value = WHOLE_NUMBER[dialect].format(f"{value} * {2**52}")
+    elif column.type == "json":
+        value = JSON.get(dialect, JSON["mysql"]).format(value)
+    elif column.type.endswith(("blob", "binary")):
+        value = f"MD5({value})"
     return f"COALESCE({TEXT[dialect].format(value)}, '<null>')"
 
 
 def checksum_sql(table, dialect, relation):
     """A query for the row count and the sum of the rows' hashes."""
-    fields = ", ".join(_field(column, dialect) for column in table.columns)
+    fields = [_field(column, dialect) for column in table.columns]
+    # A function of PostgreSQL's takes at most 100 arguments.
+    parts = (", ".join(fields[start : start + 50]) for start in range(0, len(fields), 50))
+    fields = ", ".join(f"CONCAT_WS('|', {part})" for part in parts)
     row_hash = HASH[dialect].format(f"CONCAT_WS('|', {fields})")
     return f"SELECT COUNT(*), SUM({row_hash}) FROM {relation}"
 

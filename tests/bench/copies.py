@@ -2,22 +2,35 @@
 
 import json
 import sys
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import urlencode
 
 from tests.bench.bench import RunFailed
 from tests.bench.checksums import checksum_sql
 from tests.support.accounts import REGION
-from tests.support.lake import S3Target, connect_duckdb, current_table_sql
+from tests.support.lake import (
+    S3Target,
+    connect_duckdb,
+    current_table_sql,
+    files_in_order,
+    is_load_file,
+)
 from tests.support.source import unique_name
 from tests.support.targets import MySQLTarget, PostgresTarget
 from tests.support.task import Task, table_mappings, table_settings
 
 PEERS = Path(__file__).with_name("peers.py")
+CSV_TYPES = {
+    "date": "DATE",
+    "datetime": "TIMESTAMP",
+    "double": "DOUBLE",
+    "decimal": "DECIMAL(18, 2)",
+}
 
 
 class Copy:
-    """`kind` is "postgres", "mysql" or "parquet"; every tool writes its Parquet to MinIO.
+    """`kind` is "postgres", "mysql", "parquet" or "csv"; every tool writes its files to MinIO.
 
     With a `dataset`, each run loads its table. With none, the first run copies the backlog's
     tables and later ones drain the binlog.
@@ -32,37 +45,49 @@ class Copy:
             case "mysql":
                 self.target = MySQLTarget(source, bench.mysql_server)
             case "parquet":
-                self.target = S3Target(source, bench.minio_server)
+                self.target = S3Target(source, bench.minio_server, DataFormat="parquet")
+            case "csv":
+                self.target = S3Target(source, bench.minio_server, DataFormat="csv")
+        self.rules, self.renamed = [], {}  # Tailrace's, and the table names that they change.
+        self.selected = []  # All, if empty.
+        self.reroute = lambda url: url
         self.name = unique_name(tool)
         self.schema = "public" if kind == "postgres" else self.name
         if kind == "mysql":
             self.target.server.sql(f"CREATE DATABASE {self.schema}")
 
-    def run(self):
+    def run(self, verb="run", prefix=()):
         if self.tool == "tailrace":
-            command, stdin = self._tailrace_command(), ""
+            command, stdin = self.command(verb), ""
         else:
             arguments = self._apitap() if self.tool == "apitap" else self._connectorx()
             command, stdin = [sys.executable, "-P", PEERS, self.tool], json.dumps(arguments)
         return self.bench.run(
-            command,
+            [*prefix, *command],
             target_server=self.target.server,
             environment=self.target.environment | {"XDG_STATE_HOME": str(self.bench.folder)},
             stdin=stdin,
         )
 
-    def _tailrace_command(self):
-        folder = self.bench.folder / self.name
-        task = Task(folder, self.source, self.target, ReplicationTaskIdentifier=self.name)
-        task.configure(ReplicationTaskSettings={"TargetMetadata": {"TargetSchema": self.schema}})
-        if not self.dataset:
-            return task.command_line("run", "--until-caught-up")
-        task.configure(MigrationType="full-load")
-        if self.dataset.partitioned:
+    def command(self, verb):
+        rules = list(self.rules)
+        if self.dataset and self.dataset.partitioned:
             split = {"parallel-load": {"type": "partitions-auto"}}
-            rule = table_settings(self.source.name, self.dataset.table, split)
-            task.configure(TableMappings=table_mappings(self.source.name, rules=[rule]))
-        return task.command_line("run")
+            rules.append(table_settings(self.source.name, self.dataset.table, split))
+        task = Task(
+            self.bench.folder / self.name,
+            self.source,
+            self.target,
+            ReplicationTaskIdentifier=self.name,
+            MigrationType="full-load" if self.dataset else "full-load-and-cdc",
+            SourceEndpoint=self.reroute(self.source.url),
+            TargetEndpoint=self.reroute(self.target.url),
+            TableMappings=table_mappings(self.source.name, *self.selected, rules=rules),
+            ReplicationTaskSettings={"TargetMetadata": {"TargetSchema": self.schema}},
+        )
+        return task.command_line(
+            verb, *["--until-caught-up"] * (verb == "run" and not self.dataset)
+        )
 
     def _apitap(self):
         match self.kind:
@@ -77,15 +102,18 @@ class Copy:
                     "region": REGION,
                 }
                 destination = f"{self.target.address}/{self.schema}?{urlencode(query)}"
-        arguments = {"src": self.source.url, "dst": destination}
+        arguments = {"src": self.reroute(self.source.url), "dst": self.reroute(destination)}
         if not self.dataset:
-            return arguments | {"tables": self.source.tables(), "mode": "log_based"}
+            return arguments | {
+                "tables": self.selected or self.source.tables(),
+                "mode": "log_based",
+            }
         table, cursor = self.dataset.table, self.dataset.split_on
         return arguments | {"table": table, "cursor": cursor, "mode": "replace"}
 
     def _connectorx(self):
         table = self.dataset.table
-        path = f"{self.target.bucket}/{self.target.folder}/{self.schema}/{table}/rows.parquet"
+        path = f"{self.target.bucket}/{self.target.folder}/{self.schema}/{table}/rows.{self.kind}"
         return {
             "src": self.source.url,
             "table": table,
@@ -95,22 +123,64 @@ class Copy:
 
     def checksum(self, name):
         table = self.source.describe(name)
-        if self.kind != "parquet":
+        name = self.renamed.get(name, name)
+        if self.kind in ("postgres", "mysql"):
             query = checksum_sql(table, self.kind, f"{self.schema}.{name}")
             server = self.target if self.kind == "postgres" else self.target.server
             return server.sql(query)[0]
-        with self.target.fetch(f"{self.schema}/{name}") as folder, connect_duckdb() as duck:
-            # A load is not folded, so that a repeated row shows.
-            rows = f"read_parquet('{folder}/**/*.parquet')"
-            if not self.dataset:
-                rows = f"({current_table_sql(folder, table)})"
-            return duck.sql(checksum_sql(table, "duckdb", rows)).fetchall()[0]
+        with self.target.fetch(f"{self.schema}/{name}") as folder:
+            query = checksum_sql(table, "duckdb", self._rows_of_files(folder, table))
+            return self._duck.sql(query).fetchall()[0]
 
-    def measure(self, checksums):
+    @cached_property
+    def _duck(self):
+        return connect_duckdb()
+
+    def _rows_of_files(self, folder, table):
+        if self.kind == "csv":
+            types = {c.name: CSV_TYPES.get(c.type, "VARCHAR") for c in table.columns}
+            nulls = "['NULL', '']"
+            return f"read_csv('{folder}/**/*.csv', header = false, columns = {types}, nullstr = {nulls})"
+        rows = f"read_parquet('{folder}/**/*.parquet', union_by_name = true)"
+        # A load is not folded, so that a repeated row shows.
+        if self.dataset or all(map(is_load_file, files_in_order(folder))):
+            return rows
+        if any(column.in_key for column in table.columns):
+            return f"({current_table_sql(folder, table)})"
+        some = f"SELECT * EXCLUDE (Op) FROM {rows} WHERE Op IS"
+        return f"({some} DISTINCT FROM 'D' EXCEPT ALL {some} NOT DISTINCT FROM 'D')"
+
+    def measure(self, checksums, label=""):
         """Run, check the result against the source's checksums by table, and print the cost."""
         run = self.run()
         for table, expected in checksums.items():
             if (found := self.checksum(table)) != expected:
                 raise RunFailed(f"{table} has (rows, checksum) {found}, the source {expected}")
-        print(f"  {self.tool:<12}{run}   equal to the source")
+        print(f"  {label or self.tool:<{24 if label else 12}}{run}   equal to the source")
         return run
+
+
+def with_rules(copy, table, column):
+    """A rename, a filter that every row passes, and a type change."""
+    locator = {"schema-name": copy.source.name, "table-name": table}
+    condition = {"filter-operator": "gte", "value": "0"}
+    transformation = {"rule-type": "transformation", "object-locator": locator}
+    copy.renamed = {table: "renamed"}
+    copy.rules = [
+        {
+            "rule-type": "selection",
+            "rule-action": "include",
+            "object-locator": locator,
+            "filters": [
+                {"filter-type": "source", "column-name": column, "filter-conditions": [condition]}
+            ],
+        },
+        transformation | {"rule-target": "table", "rule-action": "rename", "value": "renamed"},
+        transformation
+        | {
+            "rule-target": "column",
+            "rule-action": "change-data-type",
+            "object-locator": locator | {"column-name": column},
+            "data-type": {"type": "int8"},
+        },
+    ]

@@ -13,6 +13,7 @@ def apitap(**arguments):
 
 def connectorx(src, table, split_on, path):
     import connectorx
+    import pyarrow.csv
     import pyarrow.fs
     import pyarrow.parquet
 
@@ -29,7 +30,11 @@ def connectorx(src, table, split_on, path):
         secret_key=os.environ["AWS_SECRET_ACCESS_KEY"],
         region=os.environ["AWS_REGION"],
     )
-    pyarrow.parquet.write_table(rows, path, filesystem=lake)
+    if path.endswith(".csv"):
+        with lake.open_output_stream(path) as file:
+            pyarrow.csv.write_csv(rows, file, pyarrow.csv.WriteOptions(include_header=False))
+    else:
+        pyarrow.parquet.write_table(rows, path, filesystem=lake)
 
 
 if __name__ == "__main__":
