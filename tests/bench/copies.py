@@ -139,8 +139,8 @@ class Copy:
     def _rows_of_files(self, folder, table):
         if self.kind == "csv":
             types = {c.name: CSV_TYPES.get(c.type, "VARCHAR") for c in table.columns}
-            nulls = "['NULL', '']"
-            return f"read_csv('{folder}/**/*.csv', header = false, columns = {types}, nullstr = {nulls})"
+            options = f"header = false, columns = {types}, nullstr = ['NULL', '']"
+            return f"read_csv('{folder}/**/*.csv', {options})"
         rows = f"read_parquet('{folder}/**/*.parquet', union_by_name = true)"
         # A load is not folded, so that a repeated row shows.
         if self.dataset or all(map(is_load_file, files_in_order(folder))):

@@ -128,7 +128,8 @@ class Backlog:
                 " c CHAR(120) NOT NULL, pad CHAR(60) NOT NULL)"
             )
             fill(self.source, table, self.rows, f"n + 1, {self._values}")
-            self.source.sql(f"CREATE INDEX k ON {table} (k); ANALYZE TABLE {table}")
+            # sysbench's index on k is left out, since only Tailrace would copy and maintain it.
+            self.source.sql(f"ANALYZE TABLE {table}")
         self.source.sql(self._procedure())
         say_done(f"seeded 4 sysbench tables of {self.rows:,} rows", started)
 

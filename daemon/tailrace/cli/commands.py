@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import wraps
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -178,3 +179,24 @@ def retry(
     from tailrace.pipeline.requests import Verb
 
     return ask_for(Verb.SKIP if skip_change else Verb.RETRY, task, tables or [], flags)
+
+
+@app.command()
+def serve(
+    tasks: Annotated[Path, typer.Option(metavar="DIR", help="A folder of task files.")],
+    listen: Annotated[str, typer.Option(metavar="HOST:PORT")] = "127.0.0.1:8765",
+    tls_cert: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A PEM certificate. Needed off loopback.")
+    ] = None,
+    tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="Its private key.")] = None,
+    files_root: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where the API's tasks may write files.")
+    ] = None,
+    state_dir: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where to keep what the API creates.")
+    ] = None,
+) -> int:
+    """Host many tasks, behind the DMS API and a web console."""
+    from tailrace.cli.serve import serve_tasks
+
+    return serve_tasks(tasks, listen, tls_cert, tls_key, files_root, state_dir)

@@ -16,6 +16,7 @@ from tailrace.model.position import Position
 from tailrace.model.progress import Phase, StartType, Tracking
 from tailrace.model.schema import TableName
 from tailrace.model.source import Source
+from tailrace.model.status import Status
 from tailrace.model.target import Target
 from tailrace.pipeline.beginning import begin_as_described
 from tailrace.pipeline.checkpoint import write_checkpoint
@@ -24,8 +25,10 @@ from tailrace.pipeline.lane import Lane
 from tailrace.pipeline.ledger import Update
 from tailrace.pipeline.loader import Loader, cache_name
 from tailrace.pipeline.preflight import Stocktaking, endpoints
+from tailrace.pipeline.replay import replay_kept
 from tailrace.pipeline.requests import Requests, Verb
 from tailrace.pipeline.sorter import Sorter
+from tailrace.pipeline.status_tables import status_tables
 from tailrace.pipeline.stream import Stream
 
 log = structlog.get_logger()
@@ -45,7 +48,9 @@ class Attempt:
         # Without a stream to catch up with, a retry is a new load.
         self._reloads = requests.reloads if task.migration_type.streams else requests.pending
 
-    async def run(self, until_caught_up: bool, on_started: Callable[[], None]) -> None:
+    async def run(
+        self, until_caught_up: bool, on_started: Callable[[], None], status: Callable[[], Status]
+    ) -> None:
         async with endpoints(self._task) as (task, source, target):
             await source.open()
             await target.open()
@@ -57,12 +62,11 @@ class Attempt:
             on_started()
             keeping = asyncio.create_task(self._keep_checkpoint(context))
             try:
-                if task.migration_type.streams:
-                    await self._follow(context, stop_at, until_caught_up)
-                else:
-                    tables = context.ledger.tables.values()
-                    groups = [[t.name] for t in tables if t.phase in (Phase.WAITING, Phase.LOADING)]
-                    await Loader(context, None).load(groups)
+                async with status_tables(context, status):
+                    if task.migration_type.streams:
+                        await self._follow(context, stop_at, until_caught_up)
+                    else:
+                        await self._load(context)
             finally:
                 keeping.cancel()
                 await self._try_checkpoint(context)
@@ -76,7 +80,7 @@ class Attempt:
         start = await self._find_start(stock.context) if task.migration_type.streams else None
         stop = task.cdc_stop or CdcStop()
         stop_at = await source.locate(stop.position) if stop.position else stop.commit_time
-        latest = await target.acquire(_owner(task.state_directory))
+        latest = await target.acquire(lease_owner(task.state_directory))
         if latest != records:  # The last writer's final commit came in between.
             stock = await self._take_stock(Stocktaking(task, source, target, latest))
             start = start and await self._find_start(stock.context)
@@ -129,6 +133,14 @@ class Attempt:
             )
         return head
 
+    async def _load(self, context: Context) -> None:
+        tables = context.ledger.tables
+        groups = [[t.name] for t in tables.values() if t.phase in (Phase.WAITING, Phase.LOADING)]
+        await Loader(context, None).load(groups)
+        for verb, name in self._reloads:
+            if verb is Verb.RETRY and name in tables and tables[name].phase is Phase.LOADED:
+                await replay_kept(context, name)
+
     async def _follow(
         self, context: Context, stop_at: Position | datetime | None, until_caught_up: bool
     ) -> None:
@@ -175,7 +187,7 @@ class Attempt:
             raise TransientError(message, hint="make room there") from None
 
 
-def _owner(folder: Path) -> str:
+def lease_owner(folder: Path) -> str:
     path = folder / "owner"
     if not path.exists() or not re.fullmatch(rb"[0-9a-f]{16}", path.read_bytes()):
         path.write_text(secrets.token_hex(8))

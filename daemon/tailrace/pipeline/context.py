@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 
 import structlog
 
-from tailrace.config.error_settings import ErrorPolicy
 from tailrace.config.settings import TargetTablePrepMode, UnloggedCascades
 from tailrace.config.task import Task
 from tailrace.model.errors import Outdated, TableError, Unreplayable
 from tailrace.model.position import Position
 from tailrace.model.progress import Claim, Phase, TableState
+from tailrace.model.rejection import Rejected
 from tailrace.model.schema import Action, Cascade, TableName, TableSchema
 from tailrace.model.source import Source, Subscription
 from tailrace.model.target import Target
@@ -117,7 +117,9 @@ class Context:
     ) -> TableState:
         """Without a position the table was never loaded, and the next run tries it again."""
         errors = self.task.settings.error_behavior
-        if ErrorPolicy.STOP_TASK in (errors.table_error_policy, errors.data_error_policy):
+        others = (other for other in self.ledger.tables.values() if other.name != table.name)
+        count = 1 + sum(other.phase is Phase.SUSPENDED for other in others)
+        if errors.stops_task(count, for_a_row=isinstance(error, Rejected)):
             raise TableError(error.table, f"{error.table}: {error.message}", hint=error.hint)
         reason = str(error)
         if error.table != table.name:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tailrace.model.alteration import Alteration
-from tailrace.model.errors import TableError
+from tailrace.model.errors import ActionNeeded, TableError
 from tailrace.model.progress import Claim, TableState
 from tailrace.model.target import Step
 from tailrace.pipeline.context import Context
@@ -17,6 +17,12 @@ async def permitted(
 ) -> tuple[Step | None, Claim]:
     """What to do on the target, if anything, and the task's claim on the table afterwards."""
     policy = context.task.settings.change_processing_ddl_handling_policy
+    errors = context.task.settings.error_behavior
+    if alteration.truncated and errors.apply_error_fail_on_truncation_ddl:
+        raise ActionNeeded(
+            f"{table.name} was truncated on the source",
+            hint="to go on, set ErrorBehavior.ApplyErrorFailOnTruncationDdl to false",
+        )
     before, after = table.schema, alteration.after
     reshapes = after and (after.name, after.columns) != (before.name, before.columns)
     if reshapes and not policy.handle_source_table_altered:

@@ -7,18 +7,16 @@ the snapshots saw. Where that can't work the load is pinned: all snapshots open 
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-import pyarrow as pa
 import structlog
 
 from tailrace.mapping.effects import effects
-from tailrace.mapping.values import ValueMapper
-from tailrace.model.errors import BadValue, TableError
+from tailrace.model.errors import TableError
 from tailrace.model.position import Position
 from tailrace.model.progress import Claim, Phase, Segment, TableState
 from tailrace.model.schema import Action, IndexKind, TableName
@@ -27,7 +25,8 @@ from tailrace.model.target import Preparation
 from tailrace.observe.gauges import gauges
 from tailrace.pipeline.context import MOST_RESTARTS, NOWHERE, Context
 from tailrace.pipeline.lane import Lane
-from tailrace.pipeline.ledger import Counts, Update
+from tailrace.pipeline.ledger import Update
+from tailrace.pipeline.segment import load_segment
 from tailrace.pipeline.sharing import prepare_table, take_table
 from tailrace.pipeline.sorter import Sorter
 
@@ -87,7 +86,6 @@ class _GroupLoad:
         self._context = context = loader.context
         self._source, self._target, self._sorter = context.source, context.target, loader.sorter
         self._names = names
-        self._values = ValueMapper(context.target.traits, context.task.tailrace)
         caches = self._sorter.caches if self._sorter else []
         self._lane: Lane | None = next((lane for lane in caches if names[0] in lane.floors), None)
 
@@ -277,34 +275,9 @@ class _GroupLoad:
     async def _copy(self, table: TableState, segment: Segment, reader: SegmentReader) -> None:
         if self._lane and (fault := self._lane.first_fault()):
             raise _Overtaken(fault.table, fault.message, hint=fault.hint)
-        rows = zero_dates = 0
-        in_flight = self._context.rows_in_flight
-
-        async def mapped(batches: AsyncIterator[pa.RecordBatch]) -> AsyncIterator[pa.RecordBatch]:
-            nonlocal rows, zero_dates
-            async for batch in batches:
-                try:
-                    batch, nulled = self._values.map(table.schema, batch)
-                except BadValue as bad:
-                    raise TableError(table.name, str(bad), hint=bad.hint) from None
-                rows += len(batch)
-                in_flight[table.name] += len(batch)
-                zero_dates += sum(int(lost.sum()) for lost in nulled)
-                yield batch
-
-        def progress() -> Update:
-            nulled = zero_dates + effects(self._target).zero_dates(table.name, segment)
-            return Update().segment(table.name, segment, Counts(rows, zero_dates=nulled))
-
-        try:
-            async with aclosing(reader(table.schema, segment.within(table.share))) as batches:
-                with gauges.loading(batches) as timed:
-                    await self._target.load(
-                        table, segment, mapped(timed), lambda: progress().records()
-                    )
-        finally:
-            in_flight[table.name] -= rows
-        self._context.accept(progress())
+        async with aclosing(reader(table.schema, segment.within(table.share))) as batches:
+            with gauges.loading(batches) as timed:
+                rows = (await load_segment(self._context, table, segment, timed)).rows_loaded
         log.info("segment loaded", table=str(table.name), segment=segment.number, rows=rows)
 
     async def _mark_end(self) -> None:

@@ -48,9 +48,6 @@ class TaskRun:
         self._stopped = True
         self._interrupted.set()
 
-    def reload(self, tables: list[TableName]) -> None:
-        self.request([Request(Verb.RELOAD, table) for table in tables])
-
     def request(self, requests: list[Request]) -> None:
         context = self._last and self._last.context
         for verb, name in requests:
@@ -144,7 +141,7 @@ class TaskRun:
             elif previous.sorter:
                 self._spilled_before += previous.sorter.spilled_total
 
-        running = asyncio.create_task(attempt.run(self._until_caught_up, on_started))
+        running = asyncio.create_task(attempt.run(self._until_caught_up, on_started, self.status))
         interruption = asyncio.create_task(self._interrupted.wait())
         await asyncio.wait([running, interruption], return_when=asyncio.FIRST_COMPLETED)
         interruption.cancel()

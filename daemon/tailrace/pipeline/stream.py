@@ -19,6 +19,7 @@ from tailrace.observe.gauges import gauges
 from tailrace.pipeline.altering import Altering
 from tailrace.pipeline.context import Context
 from tailrace.pipeline.lane import Lane, Stretch
+from tailrace.pipeline.replay import replay_kept
 from tailrace.pipeline.requests import Requests, Verb
 from tailrace.pipeline.roster import Roster
 from tailrace.pipeline.sorter import Sorter
@@ -51,6 +52,7 @@ class Stream:
         # The DDL that the reader has stopped at, and how the applier lets it go on.
         self._barrier: tuple[Altering, asyncio.Future[list[Fault]]] | None = None
         self._revived: list[list[TableName]] = []  # Groups for which the reader has to go back.
+        self._replays: set[TableName] = set()  # Their kept rows are tried again, once caught up.
 
     def lag(self) -> float | None:
         """The age of the oldest transaction that the streaming tables lack."""
@@ -176,11 +178,21 @@ class Stream:
             elif table and table.phase is Phase.SUSPENDED:
                 group = await self._roster.revive(table.name, request.verb is Verb.SKIP)
                 self._revived += [group] if group else []
+            if request.verb is Verb.RETRY:
+                self._replays.add(request.table)
             self._requests.remove([request])
+        for name in list(self._replays):
+            table = self._ledger.tables.get(name)
+            if table and self._context.is_caught_up(table):
+                await replay_kept(self._context, name)
+            elif table and table.phase is not Phase.SUSPENDED:
+                continue
+            self._replays.remove(name)
 
     def _has_reached_goal(self) -> bool:
         position = self._ledger.position
-        is_idle = self._roster.is_settled and not (self._revived or self._requests.pending)
+        is_asked = self._revived or self._replays or self._requests.pending
+        is_idle = self._roster.is_settled and not is_asked
         return bool(
             self._goal and position and self.read_position and position >= self._goal and is_idle
         )

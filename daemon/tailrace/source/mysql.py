@@ -72,10 +72,6 @@ class MySqlSource:
             raise
         return connection
 
-    @property
-    def _ignores_case(self) -> bool:
-        return self.ignores_case
-
     def _fold(self, name: str) -> str:
         return name.lower() if self.ignores_case else name
 
