@@ -109,7 +109,9 @@ def test_an_unfinished_load_is_noticed(errored, unloaded):
     keys = {
         "RecoveryCheckpoint": "checkpoint:V1#1#b.000001:4#0",
         "ReplicationTaskStats": {"TablesErrored": errored},
-        "ReplicationTaskSettings": {"ErrorBehavior": {"DataErrorEscalationCount": errored}},
+        "ReplicationTaskSettings": {
+            "ErrorBehavior": {"ApplyErrorDeletePolicy": "STOP_TASK" if errored else None}
+        },
     }
     save_export(Path(), [exported_task(**keys)], [MYSQL, POSTGRES])
     task = load()

@@ -4,7 +4,10 @@ import re
 from datetime import datetime
 
 from tests.support.lake import FilesTarget, connect_duckdb, files_in_order
-from tests.support.task import table_mappings
+from tests.support.task import table_mappings, table_settings
+
+RANGES = """PARTITION BY RANGE (id) (PARTITION a VALUES LESS THAN (10),
+    PARTITION b VALUES LESS THAN (20), PARTITION c VALUES LESS THAN MAXVALUE)"""
 
 
 def rule(action, table="%", column=None, on="column", schema="%", of_type=None, **keys):
@@ -50,6 +53,11 @@ def where(column, *conditions):
 
 def filtered(source, table, *filters):
     return table_mappings(source.name, table)["rules"][0] | {"rule-id": None, "filters": filters}
+
+
+def listing(source, table, *partitions):
+    load = {"type": "partitions-list", "partitions": partitions}
+    return table_settings(source.name, table, {"parallel-load": load})
 
 
 def mapped(source, *rules):

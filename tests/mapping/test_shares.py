@@ -2,29 +2,12 @@
 
 import pytest
 
-from tests.mapping.rules import filtered, ids, mapped, read, retype, rule, where
+from tests.mapping.rules import RANGES, filtered, ids, listing, mapped, read, retype, rule, where
 from tests.support.equality import assert_equal
 from tests.support.kinds import on_sources, on_targets
-from tests.support.task import table_settings
 
 DROP = {"FullLoadSettings": {"TargetTablePrepMode": "DROP_AND_CREATE"}}
 EACH_KIND = on_targets("postgres", "mysql", "file-parquet")
-RANGES = """PARTITION BY RANGE (id) (PARTITION a VALUES LESS THAN (10),
-    PARTITION b VALUES LESS THAN (20), PARTITION c VALUES LESS THAN MAXVALUE)"""
-
-
-@pytest.fixture
-def sharer(source, make_task):
-    def make(name, *rules, **keys):
-        keys = {"TableMappings": mapped(source, *rules)} | keys
-        return make_task(ReplicationTaskIdentifier=name, **keys)
-
-    return make
-
-
-def listing(source, table, *partitions):
-    load = {"type": "partitions-list", "partitions": partitions}
-    return table_settings(source.name, table, {"parallel-load": load})
 
 
 def reload(task, table="t", expect=0):

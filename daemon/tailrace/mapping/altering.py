@@ -40,12 +40,13 @@ def refuse_leaks(old: TableMap, new: TableMap, alteration: Alteration) -> None:
             for base in derived_from(column, new.source)
             if new.hides(base) and known.isdisjoint(sources[base])
         ]
-        if revealed and not new.hides(column.name):
+        if revealed and not new.hides(column.name) and not new.vouches_for(column):
             raise TableError(
                 old.source.name,
                 f"after a schema change, {new.source.name}.{column.name} could reveal"
                 f" {revealed[0]}, which the rules mask or remove",
-                hint="give that column a rule too",
+                hint="mask or remove it too, or to copy it as it is, add a rule that renames it to"
+                f" {column.name}",
             )
 
 

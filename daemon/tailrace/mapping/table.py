@@ -27,7 +27,7 @@ from tailrace.model.changes import Changes, Op
 from tailrace.model.notes import carry_notes
 from tailrace.model.position import Position
 from tailrace.model.progress import Fingerprint
-from tailrace.model.schema import Action, IndexKind, TableSchema
+from tailrace.model.schema import Action, Column, IndexKind, TableSchema
 from tailrace.model.status import Finding
 
 _MAX_NAME = 256
@@ -66,6 +66,11 @@ class TableMap:
 
     def hides(self, column: str) -> bool:
         return column not in self.kept or self.kept[column].is_masked
+
+    def vouches_for(self, column: Column) -> bool:
+        """A rename to its own name says that a column is meant to be copied."""
+        renames = self._rules.on_column(self.source.name, column, [Transform.RENAME])
+        return any(rule.value.strip() == column.name for rule in renames)
 
     @cached_property
     def needed(self) -> list[str]:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 from tailrace.config.settings import TargetTablePrepMode as Mode
+from tailrace.mapping.effects import effects
+from tailrace.model.alteration import Alteration
 from tailrace.model.errors import TableError, TransientError
 from tailrace.model.progress import Claim, TableState
 from tailrace.model.schema import TableSchema
@@ -153,6 +155,10 @@ async def take_table(context: Context, table: TableState, schema: TableSchema) -
     """Register the task's share. Must be followed by `prepare_table`."""
     task, deadline = context.task, time.monotonic() + _SETTLE_SECONDS
     destination, kind = context.target.destination(table.name), task.migration_type
+    # A load takes today's definition, which may be further on than any DDL that has been vetted.
+    if table.schema.columns:
+        unknown = Alteration(table.name, table.schema, schema)
+        effects(context.target).refuse_leaks(table.schema, schema, unknown)
     while True:
         intent = await form_intent(context, table, schema)
         if busy := [name for name, holding in intent.others.items() if not holding.settled]:
