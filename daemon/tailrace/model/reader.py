@@ -8,8 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing
 from dataclasses import dataclass, field
-from datetime import datetime
-from typing import NamedTuple, Protocol, Self
+from typing import Protocol, Self
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +29,11 @@ class Found:
     # Only for the changes that files hold: each row's Op. AFTER replaces the row with its key.
     ops: NDArray[np.int64] | None = None
 
+    def take(self, indexes: NDArray[np.int64]) -> "Found":
+        unfit = {name: mask[indexes] for name, mask in self.unfit.items()}
+        ops = None if self.ops is None else self.ops[indexes]
+        return Found(take(self.rows, indexes), unfit, ops)
+
 
 Part = AsyncGenerator[Found, None]
 
@@ -38,25 +42,16 @@ class Snapshot(Protocol):
     """One table and the task's records, as of one commit."""
 
     records: Records
+    is_partial: bool  # It has changes, but not the rows that came before them.
 
     def parts(self, columns: Sequence[str]) -> list[Part]:
         """They may be read at the same time. All changes are in one of them, in their order."""
 
     async def as_stored(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        """What these rows would read back as, where the target respells values."""
+        """What these rows would read back as, where the target respells values.
 
-
-class Failure(NamedTuple):
-    """A row of DMS's awsdms_validation_failures_v1."""
-
-    task_name: str
-    table_owner: str
-    table_name: str
-    failure_time: datetime  # In UTC, without a zone.
-    key_type: str
-    key: str
-    failure_type: str
-    details: str
+        This may still be asked once the snapshot has ended.
+        """
 
 
 class Reader(ABC):

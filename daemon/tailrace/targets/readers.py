@@ -1,6 +1,6 @@
 """Picks the reader of a task's target. Each is imported only when it is used."""
 
-from tailrace.config.endpoints import PostgresEndpoint
+from tailrace.config.endpoints import MySqlEndpoint, PostgresEndpoint
 from tailrace.config.task import Task
 from tailrace.model.reader import Reader
 
@@ -11,6 +11,10 @@ def reader_for(task: Task) -> Reader:
         from tailrace.targets.postgres.reader import PostgresReader
 
         return PostgresReader(task)
-    from tailrace.targets.mysql.reader import MySqlReader
+    if isinstance(task.target, MySqlEndpoint):
+        from tailrace.targets.mysql.reader import MySqlReader
 
-    return MySqlReader(task)
+        return MySqlReader(task)
+    from tailrace.targets.files.reader import FilesReader
+
+    return FilesReader(task)

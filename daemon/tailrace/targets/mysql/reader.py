@@ -24,6 +24,7 @@ from tailrace.model.arrow import (
 from tailrace.model.errors import TableError
 from tailrace.model.progress import Records, Segment
 from tailrace.model.reader import Part, Reader, Snapshot
+from tailrace.model.rejection import is_control_table
 from tailrace.model.schema import DATE_KINDS, Column, Kind, TableName, TableSchema
 from tailrace.source import catalog
 from tailrace.source.glossary import Interpreter
@@ -64,7 +65,9 @@ class MySqlReader(Reader):
         schema = self._task.settings.target_metadata.target_schema or table.name.schema
         if self._endpoint.target_db_type is TargetDbType.SPECIFIC_DATABASE:
             schema = self._endpoint.database or schema
-        name = TableName(schema, table.name.table)
+        name = TableName(
+            self._control if is_control_table(table.name) else schema, table.name.table
+        )
         async with self._readers.borrow() as connection:
             try:
                 # The first read opens the snapshot, and keeps DDL away from the table.
@@ -100,6 +103,7 @@ class _Snapshot:
     table: TableSchema
     stored: TableSchema
     records: Records
+    is_partial: bool = False
 
     def _stored(self, name: str) -> Column:
         for column in self.stored.columns:

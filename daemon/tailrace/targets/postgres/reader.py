@@ -18,6 +18,7 @@ from tailrace.model.arrow import arrow_type
 from tailrace.model.errors import TableError
 from tailrace.model.progress import Records
 from tailrace.model.reader import Found, Part, Reader, Snapshot
+from tailrace.model.rejection import is_control_table
 from tailrace.model.schema import TEXT_KINDS, Column, Kind, TableSchema
 from tailrace.targets import fitting
 from tailrace.targets.postgres.control import Control
@@ -57,7 +58,9 @@ class PostgresReader(Reader):
 
     @asynccontextmanager
     async def snapshot(self, table: TableSchema, parts: int = 1) -> AsyncIterator[Snapshot]:
-        name = quote(fit_name(self._schema or table.name.schema), fit_name(table.name.table))
+        schema = fit_name(self._schema or table.name.schema)
+        schema = self._control.schema if is_control_table(table.name) else schema
+        name = quote(schema, fit_name(table.name.table))
         async with AsyncExitStack() as stack:
 
             async def begin(then: str) -> Session:
@@ -99,6 +102,7 @@ class _Snapshot:
     pages: int
     sessions: list[Session]
     records: Records
+    is_partial: bool = False
 
     def _stored(self, column: Column) -> tuple[str, str]:
         """The column's name and type on the target."""

@@ -1,0 +1,63 @@
+"""A row as three integers: the hash of its key, the hash of all its values, and a tag.
+
+Without a key the two hashes are the same. The tag packs the row's size, the number of the stream
+that it came from, its side and its Op.
+"""
+
+import secrets
+from collections.abc import Sequence
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailrace.model.reader import Found
+from tailrace.validation.hashing import absorb
+
+Ints = NDArray[np.int64]
+KEY, VALUE, TAG = range(3)
+
+
+class Side(IntEnum):
+    SOURCE = 0
+    LOG = 1  # The source's changes that the target doesn't have yet.
+    TARGET = 2
+    CHANGES = 3  # Those in the target's CDC files.
+
+
+def ops(tags: Ints) -> Ints:
+    return tags & 3
+
+
+def sides(tags: Ints) -> Ints:
+    return tags >> 2 & 3
+
+
+def streams(tags: Ints) -> Ints:
+    return tags >> 4 & (2**28 - 1)
+
+
+def sizes(tags: Ints) -> Ints:
+    return tags >> 32
+
+
+class Hasher:
+    """Each has a random seed, so no pair of rows collides twice."""
+
+    def __init__(self) -> None:
+        self._seed = secrets.randbits(63)
+
+    def entries(self, found: Found, key: Sequence[str], side: Side, stream: int = 0) -> Ints:
+        rows = found.rows
+        entries = np.empty((len(rows), 3), np.int64)
+        hashes, size = np.full(len(rows), self._seed), np.zeros(len(rows), np.int64)
+        names = [*key, *(name for name in rows.schema.names if name not in key)]
+        for count, name in enumerate(names if len(rows) else (), 1):
+            size += absorb(hashes, rows.column(name), found.unfit.get(name))
+            if count == (len(key) or len(names)):
+                entries[:, KEY] = hashes
+        entries[:, VALUE] = hashes
+        entries[:, TAG] = np.minimum(size, 2**30) << 32 | (stream << 4 | side << 2)
+        if found.ops is not None:
+            entries[:, TAG] |= found.ops
+        return entries
