@@ -1,12 +1,14 @@
 """How kernels are compiled, and their bounds-checked access to raw bytes.
 
 A kernel's annotations are its one signature, so it is compiled once and cached on disk. Kernels
-release the GIL and allocate nothing. Numba notices an edit only in a kernel's own file: after
-changing a helper that other files use, delete the `*.nbi` files.
+release the GIL and allocate nothing.
 """
 
 import functools
+import warnings
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, TypeVar, cast
 
 import numba
@@ -16,6 +18,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 from numpy.typing import NDArray
+
+from tailrace.model.arrow import ZERO_DATE, ZERO_DATETIME
+from tailrace.model.changes import Op
 
 Bytes = Annotated[NDArray[np.uint8], types.Array(types.uint8, 1, "C", readonly=True)]
 Ints = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "C", readonly=True)]
@@ -28,8 +33,21 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Without the runtime, passing an array to a helper costs no reference counting.
 _OPTIONS: dict[str, Any] = {"boundscheck": True, "_nrt": False, "error_model": "numpy"}
 _SCALARS = {int: types.int64, bool: types.boolean}
+_NO_CACHE = "kernels compile at every start, as no cache can be written; set NUMBA_CACHE_DIR"
 
 compilers: list[Callable[[], object]] = []
+
+
+@functools.cache
+def _digest() -> str:
+    """Numba notices an edit only in a kernel's own file, not in its helpers or constants."""
+    folder = Path(__file__).parent
+    sources = [path.read_bytes() for path in sorted(folder.glob("*.py"))]
+    compiled = b"".join(
+        source for source in sources if b"@kernel" in source or b"@helper" in source
+    )
+    constants = repr((list(Op), ZERO_DATE, ZERO_DATETIME)).encode()
+    return f"{zlib.crc32(compiled + constants):08x}"
 
 
 def kernel(function: Function) -> Function:
@@ -40,7 +58,13 @@ def kernel(function: Function) -> Function:
             for name, annotation in function.__annotations__.items()
             if name != "return"
         )
-        return numba.njit([signature], cache=True, nogil=True, **_OPTIONS)(function)
+        function.__qualname__ += f"_{_digest()}"  # It names the cache file.
+        jit = functools.partial(numba.njit, [signature], nogil=True, **_OPTIONS)
+        try:
+            return jit(cache=True)(function)
+        except (RuntimeError, OSError):
+            warnings.warn(_NO_CACHE, stacklevel=1)
+            return jit()(function)
 
     compilers.append(compiled)
     return cast(Function, functools.wraps(function)(lambda *arguments: compiled()(*arguments)))
