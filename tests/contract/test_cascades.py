@@ -1,8 +1,10 @@
 """MySQL doesn't log what a foreign key does to child rows. Database targets repeat it."""
 
+from functools import partial
 from random import Random
 
 import pymysql
+import pytest
 
 from tests.support.equality import assert_equal
 from tests.support.kinds import DATABASE_TARGETS, on_targets
@@ -41,8 +43,41 @@ WRITES = [
 ]
 
 
-def write(cursor, random):
-    pieces = random.choice(WRITES).split("?")
+# Rows that share keys and unique values, in families that suit each way to reorder cascades.
+KIN = f"""{FAMILY};
+    CREATE TABLE a (id INT PRIMARY KEY);
+    CREATE TABLE b (id INT PRIMARY KEY, up INT, u INT UNIQUE, v INT DEFAULT 3,
+        FOREIGN KEY (up) REFERENCES a (id) ON DELETE CASCADE);
+    CREATE TABLE c (id INT PRIMARY KEY, up INT, u INT UNIQUE, v INT,
+        FOREIGN KEY (up) REFERENCES b (id) ON DELETE CASCADE);
+    CREATE TABLE d (id INT PRIMARY KEY, up INT, u INT, v INT,
+        FOREIGN KEY (up) REFERENCES b (id) ON DELETE SET NULL);
+    CREATE TABLE word (id VARCHAR(5) COLLATE utf8mb4_general_ci PRIMARY KEY);
+    CREATE TABLE leaf (id INT PRIMARY KEY, up VARCHAR(5) COLLATE utf8mb4_general_ci, u INT UNIQUE,
+        v INT, FOREIGN KEY (up) REFERENCES word (id) {BOTH});
+    CREATE TABLE bursts (id INT PRIMARY KEY)"""
+CHILD_WRITES = [
+    *["INSERT IGNORE INTO {0} (id, up, u) VALUES (?, {1}, ?)"] * 3,
+    "UPDATE IGNORE {0} SET up = {1} WHERE id = ?",
+    "UPDATE IGNORE {0} SET id = ? WHERE id = ?",
+    "UPDATE IGNORE {0} SET u = ?, v = ? WHERE id = ?",
+    "DELETE FROM {0} WHERE id = ?",
+]
+THEMES = [
+    WRITES,
+    [sql for sql in WRITES if not sql.startswith(("UPDATE top", "UPDATE middle"))],
+    ["INSERT IGNORE INTO top VALUES (?)", "UPDATE IGNORE top SET id = id ^ ? WHERE id > ?"] * 4
+    + WRITES,
+    ["INSERT IGNORE INTO a VALUES (?), (?)", "DELETE FROM a WHERE id = ?"] * 4
+    + [sql.format(table, "?") for table in "bbcd" for sql in CHILD_WRITES],
+    ["INSERT IGNORE INTO word VALUES ('k?'), ('k?')", "DELETE FROM word WHERE id = 'k?'"] * 4
+    + ["UPDATE IGNORE word SET id = 'K?' WHERE id = 'k?'"]
+    + [sql.format("leaf", up) for up in ("'k?'", "'K? '") for sql in CHILD_WRITES],
+]
+
+
+def write(cursor, random, writes=WRITES):
+    pieces = random.choice(writes).split("?")
     sql = "".join(f"{piece}{random.randrange(8)}" for piece in pieces[:-1]) + pieces[-1]
     try:
         cursor.execute(sql)
@@ -65,6 +100,28 @@ def test_random_cascades_through_several_levels(source, target, task):
         write_many(source, seed, 300)
         task.catch_up()
         assert sum(assert_equal(source, target).values()) > 10
+
+
+@pytest.mark.parametrize("bursts", [60, pytest.param(600, marks=pytest.mark.slow)])
+def test_short_windows_with_whole_and_partial_images(source, target, task, bursts):
+    source.sql(KIN)
+    random = Random(bursts)
+    task.start().wait_streaming()
+    with source.connect() as connection, connection.cursor() as cursor:
+        for burst in range(1, bursts + 1):
+            image = random.choice(["FULL", "FULL", "MINIMAL"])
+            cursor.execute(f"SET binlog_row_image = {image}")
+            connection.begin()
+            for theme in [random.choice(THEMES[:3]), *THEMES[3:]]:
+                for _ in range(random.randrange(16)):
+                    write(cursor, random, theme)
+            cursor.execute("INSERT INTO bursts VALUES (%s)", [burst])
+            connection.commit()
+            has_arrived = partial(target.sql, f"SELECT 1 FROM bursts WHERE id = {burst}")
+            task.wait_until(has_arrived, interval=0.01)
+            if burst % 10 == 0:
+                assert_equal(source, target)
+    assert not task.events("table suspended") and len(task.events("load started")) == 13
 
 
 def test_cascades_during_the_load(source, target, task):

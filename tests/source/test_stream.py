@@ -1,5 +1,7 @@
 """Whatever the server writes to its binlog is followed exactly, or stops only its own table."""
 
+import pytest
+
 from tests.source.conftest import ids, needs_mysql, suspended
 from tests.support.equality import assert_equal
 from tests.support.kinds import on_sources
@@ -50,30 +52,23 @@ def test_compressed_transactions(source, target, task):
 
 
 @on_sources("mysql", "mariadb")
-def test_statements_and_partial_images_suspend_only_their_tables(source, target, task):
-    names = ["fine", "minimal", "noblob", "statement"]
-    for name in names:
-        source.sql(f"CREATE TABLE {name} (id INT PRIMARY KEY, n INT, b BLOB)")
+def test_a_statement_suspends_only_its_table(source, target, task):
+    source.sql("CREATE TABLE fine (id INT PRIMARY KEY, n INT); CREATE TABLE statement LIKE fine")
     # Without this grant, a trigger that the task can't see might carry a statement anywhere.
     source.sql("GRANT TRIGGER ON *.* TO tailrace")
     try:
         task.catch_up()
-        source.sql(";".join(f"INSERT INTO {name} VALUES (1, 1, 'b')" for name in names))
         source.sql(
-            """SET binlog_row_image = MINIMAL; UPDATE minimal SET n = 2;
-            SET binlog_row_image = NOBLOB; UPDATE noblob SET n = 2; SET binlog_row_image = FULL;
-            SET binlog_format = STATEMENT; UPDATE statement SET n = n + 1;
-            SET binlog_format = ROW"""
+            """INSERT INTO fine VALUES (1, 1); INSERT INTO statement VALUES (1, 1);
+            SET binlog_format = STATEMENT; UPDATE statement SET n = n + 1; SET binlog_format = ROW;
+            INSERT INTO fine VALUES (2, 2); INSERT INTO statement VALUES (2, 2)"""
         )
-        source.sql(";".join(f"INSERT INTO {name} VALUES (2, 2, 'b')" for name in names))
         task.catch_up(expect=2)
     finally:
         source.sql("REVOKE TRIGGER ON *.* FROM tailrace")
     errors = suspended(task)
-    assert sorted(errors) == names[1:]
-    assert "binlog_format=ROW" in errors["statement"]
-    assert "binlog_row_image=FULL" in errors["minimal"]
-    assert all(target.rows(name) == [(1, 1, b"b")] for name in errors)
+    assert list(errors) == ["statement"] and "binlog_format=ROW" in errors["statement"]
+    assert target.rows("statement") == [(1, 1)]
     assert assert_equal(source, target, ["fine"]) == {"fine": 2}
 
 
@@ -117,6 +112,7 @@ def test_partial_json_updates(source, target, task):
     assert sum(event[2] == "Update_rows_partial" for event in events) >= 6
 
 
+@pytest.mark.slow
 def test_a_value_of_100_megabytes(source, target, task, set_global):
     set_global(max_allowed_packet=1 << 28)
     source.sql("CREATE TABLE t (id INT PRIMARY KEY, v LONGTEXT, n INT)")

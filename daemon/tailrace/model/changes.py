@@ -122,7 +122,6 @@ class Piece:
 
     changes: list[Changes] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
-    created: list[TableName] = field(default_factory=list)  # Tables that may be new.
     end: Position | None = None
     time: int = 0  # When the last transaction in it committed, in epoch microseconds.
     at_head: bool = False  # The source had nothing more to send.

@@ -13,6 +13,8 @@ from tailrace.wire.kernel import Bytes, Grid, Ints, OutInts, helper, kernel, loa
 from tailrace.wire.packets import NULL, Packets, read_length, span_of, split_span
 
 LENGTH_ENCODED = -9
+ABSENT = -2  # The span of a column that an image leaves out.
+_WHOLE = -1
 _BEFORE, _AFTER = int(Op.BEFORE), int(Op.AFTER)
 
 
@@ -21,13 +23,28 @@ class Malformed(ValueError):
 
 
 @helper
-def _locate_row(data: Bytes, start: int, first_bit: int, layouts: Ints, out: Grid, row: int) -> int:
-    at = start + ((len(layouts) + first_bit + 7) >> 3)
+def _has_bit(data: Bytes, start: int, bit: int) -> int:
+    return load8(data, start + (bit >> 3)) >> (bit & 7) & 1
+
+
+@helper
+def _locate_row(
+    data: Bytes, start: int, first_bit: int, present: int, layouts: Ints, out: Grid, row: int
+) -> int:
+    """`present` is where a bitmap of the row's columns starts, or _WHOLE."""
+    width, bit = len(layouts), first_bit - 1
+    if present != _WHOLE:
+        for column in range(len(layouts)):
+            width -= 1 - _has_bit(data, present, column)
+    at = start + ((width + first_bit + 7) >> 3)
     if at > len(data):
         return -1
     for column in range(len(layouts)):
-        bit = column + first_bit
-        if load8(data, start + (bit >> 3)) >> (bit & 7) & 1:
+        if present != _WHOLE and not _has_bit(data, present, column):
+            out[column, row] = ABSENT
+            continue
+        bit += 1
+        if _has_bit(data, start, bit):
             out[column, row] = NULL
             continue
         length = layouts[column]
@@ -46,21 +63,33 @@ def _locate_row(data: Bytes, start: int, first_bit: int, layouts: Ints, out: Gri
 def _locate_results(data: Bytes, packets: Ints, layouts: Ints, out: Grid) -> bool:
     for row in range(len(packets)):
         start, length = split_span(packets[row])
-        if _locate_row(data, start, 2, layouts, out, row) != start + length:
+        if _locate_row(data, start, 2, _WHOLE, layouts, out, row) != start + length:
             return False
     return True
 
 
 @kernel
-def _locate_images(data: Bytes, events: Ints, layouts: Ints, out: Grid, counts: OutInts) -> int:
+def _locate_images(
+    data: Bytes, events: Ints, bitmaps: Ints, layouts: Ints, out: Grid, counts: OutInts
+) -> int:
     """Returns the number of images, even past the room in `out`, or -1."""
     rows, last = 0, out.shape[1] - 1
     for event in range(len(events)):
         at, length = split_span(events[event])
         end, first = at + length, rows
-        while 0 <= at < end:
-            at = _locate_row(data, at, 0, layouts, out, min(rows, last))
+        present, size = at, (len(layouts) + 7) >> 3
+        at += bitmaps[event] * size
+        while not bitmaps[event] and 0 <= at < end:
+            at = _locate_row(data, at, 0, _WHOLE, layouts, out, min(rows, last))
             rows += 1
+        while 0 <= at < end:
+            start = at
+            for bitmap in range(present, present + bitmaps[event] * size, size):
+                if at >= 0:
+                    at = _locate_row(data, at, 0, bitmap, layouts, out, min(rows, last))
+                    rows += 1
+            if at == start:
+                return -1
         if at != end:
             return -1
         counts[event] = rows - first
@@ -75,15 +104,18 @@ def locate_results(packets: Packets, layouts: Ints) -> Grid:
     raise Malformed("a result row doesn't match its column definitions")
 
 
-def locate_images(data: Bytes, events: Ints, layouts: Ints) -> tuple[Grid, Ints]:
-    """The fields of every image in these row events, and the number of images in each event."""
+def locate_images(data: Bytes, events: Ints, bitmaps: Ints, layouts: Ints) -> tuple[Grid, Ints]:
+    """The fields of every image in these row events, and the number of images in each event.
+
+    An event that leaves columns out begins with so many `bitmaps`: one for each kind of image.
+    """
     counts = np.empty(len(events), np.int64)
     typical_size = 1 + int(np.where(layouts > 0, layouts, 8).sum())
     room = 2 * len(events) + int((events & 0xFFFFFFFF).sum()) // typical_size
     with suppress(IndexError):
         while room > 0:
             spans = np.empty((len(layouts), room), np.int64)
-            rows = _locate_images(data, events, layouts, spans, counts)
+            rows = _locate_images(data, events, bitmaps, layouts, spans, counts)
             if 0 <= rows <= room:
                 return spans[:, :rows], counts
             room = rows

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from tailrace.connect.mysql import quote
-from tailrace.model.errors import TableError
+from tailrace.model.rejection import Cause, Rejected
 from tailrace.model.schema import TEXT_KINDS, Column, Kind, TableName
 from tailrace.targets.mysql.layout import Field, Match
 from tailrace.targets.mysql.session import Session
@@ -81,11 +81,12 @@ class Stages:
         await Transfer(self._session, table, raw, [Match(m.source, f) for m, f in pairs]).send(rows)
         for match, field in pairs:
             if match.converts and await self._changes(match, field, raw, len(rows)):
-                raise TableError(
+                raise Rejected(
                     table,
                     f"column {match.source.name} holds a value that the target's"
                     f" {match.target.declared} would change",
                     hint=f"make that column {match.source.declared} on the target",
+                    cause=Cause.TRUNCATION,
                 )
         result = await self._session.run(f"INSERT INTO {stage} SELECT * FROM {raw}")
         await self._session.refuse_warnings(result, count_blanks(matches, rows))

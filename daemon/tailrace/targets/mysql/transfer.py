@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.model.errors import TableError
+from tailrace.model.rejection import Rejected
 from tailrace.model.schema import Kind, TableName
 from tailrace.targets.mysql.layout import Match
 from tailrace.targets.mysql.session import Session
@@ -32,7 +32,7 @@ def refuse_nulls(table: TableName, matches: Sequence[Match], rows: pa.RecordBatc
     for match in matches:
         if not match.target.nullable and rows.column(match.source.name).null_count:
             message = f"column {match.source.name} holds NULL, which the target's doesn't allow"
-            raise TableError(table, message, hint="allow NULL there")
+            raise Rejected(table, message, hint="allow NULL there")
 
 
 def count_blanks(matches: Sequence[Match], rows: pa.RecordBatch) -> int:
@@ -138,7 +138,7 @@ class Transfer:
             stop = max(fitting - 1, start + 1)
             if (size := ends[stop] - ends[start]) > room:
                 message = f"a row of {size:,} bytes is over the target's max_allowed_packet"
-                raise TableError(self._table, message, hint="raise that setting")
+                raise Rejected(self._table, message, hint="raise that setting")
             blanks = self._inspect(rows[start:stop])
             result = await self._session.run(head + data[ends[start] : ends[stop] - 1].tobytes())
             await self._session.refuse_warnings(result, blanks)

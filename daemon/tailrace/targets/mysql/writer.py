@@ -1,8 +1,8 @@
 """The statements that write rows, within one transaction."""
 
 import re
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import replace
 
 import pyarrow as pa
@@ -15,9 +15,10 @@ from tailrace.targets.mysql.keyless import delete_copies, listed
 from tailrace.targets.mysql.layout import Field, Layout, Match
 from tailrace.targets.mysql.session import Session, blaming
 from tailrace.targets.mysql.stages import Stages, definitions, index_on, numbered
-from tailrace.targets.mysql.transfer import Transfer, count_blanks
+from tailrace.targets.mysql.transfer import Transfer, count_blanks, refuse_nulls
 from tailrace.targets.relational.batches import Batches
 from tailrace.targets.relational.collapse import NetEffect
+from tailrace.targets.relational.patches import PRESENCE, Patches, old_key
 
 # A much longer list would overrun the range optimizer's memory, and scan the table.
 _LISTED_KEYS = 5000
@@ -49,8 +50,17 @@ class MySqlWriter:
         if layout.has_unique_indexes or awaited:
             self._colliding.add(table.name)
 
-    def has_unique_indexes(self, table: TableName) -> bool:
-        return table in self._colliding
+    def has_key_index(self, table: TableName) -> bool:
+        return self._layouts[table].has_key_index
+
+    @asynccontextmanager
+    async def attempt(self) -> AsyncIterator[None]:
+        await self._session.run("SAVEPOINT attempt")
+        try:
+            yield
+        except TableError:
+            await self._session.run("ROLLBACK TO attempt")
+            raise
 
     async def load(self, table: TableState, batches: Batches) -> None:
         layout = self._layouts[table.name]
@@ -69,6 +79,8 @@ class MySqlWriter:
         elif len(effect.deletes):
             layout = self._layouts[table.name]
             await delete_copies(self._session, self._stages, table.name, layout, effect.deletes)
+        if effect.patches:
+            await self._patch(table, effect.patches)
         if len(effect.upserts):
             await self._upsert(table, effect.upserts)
         if len(effect.inserts):
@@ -148,6 +160,45 @@ class MySqlWriter:
             " WHERE k.c0 IS NULL",
         ):
             await self._copy(f"INSERT INTO {name} {sql}", layout, rows)
+
+    async def _patch(self, table: TableState, patches: Patches) -> None:
+        layout, key = self._layouts[table.name], self._key(table)
+        name, seeks = layout.sql_name, layout.can_seek(key)
+        for match in layout.written:
+            if (column := match.source.name) in patches.changed:
+                rows = patches.rows.select([column])
+                logged = rows.filter(~patches.absent[column]) if column in patches.absent else rows
+                refuse_nulls(table.name, [match], logged)
+        matches = [
+            *(Match(old_key(match.source), match.target) for match in key),
+            *(Match(m.source, replace(m.target, nullable=True)) for m in layout.written),
+            Match(PRESENCE, Field("", "text", "text", "utf8mb4_bin")),
+        ]
+        stage = await self._stages.fill(table.name, matches, patches.rows, 0 if seeks else len(key))
+        joined = _joined(f"{stage} s", layout, _same_key(key), seeks)
+        found = await self._session.value(f"SELECT count(*) FROM {joined}")
+        patches.require_found(table.name, int(found))
+        presence = f"s.c{len(matches) - 1}"
+        values = {
+            m.target: patches.value(m.source.name, f"s.c{n}", f"t.{m.target.sql}", presence)
+            for n, m in enumerate(layout.written, len(key))
+        }
+        # Each value is already stored in its type, so only an ENUM's ordinal 0 can cause a warning.
+        if patches.moves or table.name in self._colliding:
+            values |= {field: f"t.{field.sql}" for field in layout.own}
+            fields = list(values)
+            moved = await self._stages.empty("moved", definitions(numbered(fields)), int(found))
+            await self._session.run(
+                f"INSERT INTO {moved} SELECT {', '.join(values.values())} FROM {joined};"
+                f"DELETE t FROM {joined};"
+                f"INSERT INTO {name} ({_names(fields)}) SELECT * FROM {moved}"
+            )
+        elif settings := [
+            f"t.{field.sql} = {value}"
+            for field, value in values.items()
+            if value != f"t.{field.sql}" or field.stamps_updates
+        ]:
+            await self._session.run(f"UPDATE {joined} SET {', '.join(settings)}")
 
     def column(self, table: TableName, name: str) -> str:
         return self._layouts[table].matches[name].target.sql

@@ -1,18 +1,15 @@
 """Equality that `=` doesn't give: of text as MySQL collates it, and of rows without a key.
 
-Under most collations 'abc', 'ABC' and 'abc ' name the same parent. For printable ASCII and a
-language-neutral collation that is a matter of case and padding. Beyond that it is not certain.
-
 Whole rows compare exactly as text, NULLs included. An index on a hash of the row finds the
 candidates. Without one, each window scans the table once.
 """
 
-import re
 from collections.abc import Mapping
 
 from tailrace.model.schema import Column, Kind
 from tailrace.targets.postgres.layout import Layout
 from tailrace.targets.postgres.session import Session, quote
+from tailrace.targets.relational import collation
 from tailrace.wire.pg_copy import postgres_type
 
 ROW_INDEX_NAMES = """
@@ -21,23 +18,23 @@ ROW_INDEX_NAMES = """
     AND starts_with(pg_get_expr(indexprs, indrelid), 'hash_record_extended(ROW(')"""
 # The index's definition has to fit in one row of the catalogue.
 _MOST_HASHED = 100
-_NEUTRAL = re.compile(r"_(general|swedish|unicode|unicode_520|0900_a[is])_c[is]$")
 
 
 def comparable(column: Column, value: str) -> str:
+    """The same as `collation.folded`, in SQL."""
     if column.kind is not Kind.TEXT:
         return value
-    if "_0900_" not in column.collation:
+    if collation.ignores_padding(column):
         value = f"rtrim({value}::text)"
-    return f'lower({value}::text COLLATE "C")' if column.collation.endswith("_ci") else value
+    return f'lower({value}::text COLLATE "C")' if collation.ignores_case(column) else value
 
 
 def uncertain(column: Column, value: str) -> str | None:
     """A condition that holds where `comparable` might miss an equal value."""
-    if column.kind is not Kind.TEXT or column.collation.endswith("_bin"):
+    if collation.is_binary(column):
         return None
-    if _NEUTRAL.search(column.collation):
-        return f"""{value}::text COLLATE "C" ~ '[^ -~]'"""
+    if collation.is_neutral(column):
+        return f"""{value}::text COLLATE "C" ~ '{collation.UNPRINTABLE}'"""
     return f"{value} IS NOT NULL"
 
 

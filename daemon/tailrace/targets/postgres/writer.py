@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import replace
 from itertools import count
 
@@ -12,6 +12,7 @@ import pyarrow as pa
 from tailrace.config.endpoints import PostgresEndpoint
 from tailrace.model.errors import TableError
 from tailrace.model.progress import Claim, TableState
+from tailrace.model.rejection import Cause, Rejected
 from tailrace.model.schema import Cascade, Column, TableName, TableSchema
 from tailrace.targets.postgres.equality import comparable, delete_copies, uncertain
 from tailrace.targets.postgres.layout import Layout, Match
@@ -19,6 +20,7 @@ from tailrace.targets.postgres.session import Session, explained, quote
 from tailrace.targets.relational.apply import THREAD_ROWS
 from tailrace.targets.relational.batches import Batches, in_steps
 from tailrace.targets.relational.collapse import NetEffect
+from tailrace.targets.relational.patches import PRESENCE, Patches, old_key
 from tailrace.wire import pg_copy
 
 # Up to this many rows, a stage is emptied by DELETE, and joined through the table's index.
@@ -48,8 +50,21 @@ class PostgresWriter:
     async def learn(self, table: TableState) -> None:
         self._layouts[table.name] = await self._find_layout(self._session, table.schema)
 
-    def has_unique_indexes(self, table: TableName) -> bool:
-        return self._layouts[table].has_unique_indexes
+    def has_key_index(self, table: TableName) -> bool:
+        return self._layouts[table].has_key_index
+
+    @asynccontextmanager
+    async def attempt(self) -> AsyncIterator[None]:
+        await self.drop_lists()
+        stages = dict(self._session.stages)
+        await self._session.execute("SAVEPOINT attempt")
+        try:
+            yield
+        except TableError:
+            await self._session.execute("ROLLBACK TO attempt; RELEASE attempt")
+            self._session.stages, self._lists = stages, []
+            raise
+        await self._session.execute("RELEASE attempt")
 
     async def load(self, table: TableState, batches: Batches) -> None:
         if table.claim is Claim.SHARED and table.schema.key:
@@ -60,6 +75,8 @@ class PostgresWriter:
     async def write(self, table: TableState, effect: NetEffect) -> None:
         if len(effect.deletes):
             await self._delete(table, effect.deletes)
+        if effect.patches:
+            await self._patch(table, effect.patches)
         if len(effect.upserts):
             await self._upsert(table, in_steps(effect.upserts))
         if len(effect.inserts):
@@ -103,45 +120,79 @@ class PostgresWriter:
             f" VALUES ({', '.join(values.values())})"
             + (f" WHEN MATCHED THEN UPDATE SET {changes}" if changes else "")
         )
-        if not (layout.has_unique_indexes and changes):
-            await self._session.execute(_planned(merge, layout, size))
-            return
+        merge = _planned(merge, layout, size)
+        if not changes:
+            await self._session.execute(merge)
+        elif not await self._fits(layout, merge):
+            rewrite = _rewritten(layout, stage, key, values)
+            await self._session.execute(f"{_planned(rewrite, layout, size)}; {merge}")
+
+    async def _patch(self, table: TableState, patches: Patches) -> None:
+        layout = self._layouts[table.name]
+        old = [layout.matches[name] for name in table.schema.key]
+        matches = [
+            *layout.matches.values(),
+            *(replace(match, source=old_key(match.source)) for match in old),
+            Match(PRESENCE, "", "text"),
+        ]
+        stage, size = await self._stage_exactly(table.name, matches, in_steps(patches.rows))
+        staged = [(quote(m.name), m.converted(f"s.c{n}")) for n, m in enumerate(matches)]
+        key, presence = dict(staged[len(layout.matches) : -1]), staged[-1][1]
+        values = {
+            column: patches.value(name, value, f"t.{column}", presence)
+            for name, (column, value) in zip(layout.matches, staged, strict=False)
+            if name in patches.changed
+        }
+        found = f"SELECT FROM {layout.sql_name} t WHERE {_equal(key)} OFFSET 0"
+        counting = f"SELECT count(*) FROM {stage} s WHERE EXISTS ({found})"
+        if size > _FEW_ROWS or not layout.has_key_index:
+            counting = f"SELECT count(*) FROM {layout.sql_name} t, {stage} s WHERE {_equal(key)}"
+        patches.require_found(table.name, await self._session.value(counting))
+        changes = ", ".join(f"{column} = {value}" for column, value in values.items())
+        update = f"UPDATE {layout.sql_name} t SET {changes} FROM {stage} s WHERE {_equal(key)}"
+        if values and (
+            patches.moves or not await self._fits(layout, _planned(update, layout, size))
+        ):
+            rewrite = _rewritten(layout, stage, key, values)
+            await self._session.execute(_planned(rewrite, layout, size))
+
+    async def _fits(self, layout: Layout, update: str) -> bool:
+        """Run it. False, with nothing changed, if its rows were swapping unique values."""
         try:
-            await self._session.execute(f"SAVEPOINT m; {_planned(merge, layout, size)}; RELEASE m")
+            guarded = f"SAVEPOINT m; {update}; RELEASE m"
+            await self._session.execute(guarded if layout.has_unique_indexes else update)
         except (asyncpg.UniqueViolationError, asyncpg.ExclusionViolationError):
-            # Rows swapped unique values. Take them all out, change them, and put them back, which
-            # also keeps the columns that only the target has.
-            stored = ", ".join(map(quote, layout.stored_columns))
-            await self._session.execute(
-                f"""ROLLBACK TO m; RELEASE m;
-                CREATE TEMP TABLE tailrace_moved AS WITH moved AS (
-                    DELETE FROM {layout.sql_name} t USING {stage} s WHERE {_equal(key)}
-                    RETURNING t.*
-                ) SELECT * FROM moved;
-                UPDATE tailrace_moved t SET {changes} FROM {stage} s WHERE {_equal(key)};
-                INSERT INTO {layout.sql_name} ({stored}) OVERRIDING SYSTEM VALUE
-                    SELECT {stored} FROM tailrace_moved;
-                DROP TABLE tailrace_moved; {merge}"""
-            )
+            if not layout.has_unique_indexes:
+                raise
+            await self._session.execute("ROLLBACK TO m; RELEASE m")
+            return False
+        return True
 
     async def _stage_rows(
         self, table: TableName, matches: Sequence[Match], batches: Batches
     ) -> tuple[str, dict[str, str], int]:
         """Returns the stage, each target column's value in it, and its number of rows."""
+        stage, size = await self._stage_exactly(table, matches, batches)
+        values = {quote(m.name): m.converted(f"s.c{index}") for index, m in enumerate(matches)}
+        return stage, values, size
+
+    async def _stage_exactly(
+        self, table: TableName, matches: Sequence[Match], batches: Batches
+    ) -> tuple[str, int]:
         stage, size = await self._stage([match.source for match in matches], batches)
         for index, match in enumerate(matches):
             if match.takes_copy:
                 continue
             changed = match.changed_by_conversion(f"s.c{index}")
             if await self._session.value(f"SELECT EXISTS (SELECT FROM {stage} s WHERE {changed})"):
-                raise TableError(
+                raise Rejected(
                     table,
                     f"column {match.source.name} holds a value that the target's {match.type}"
                     " would change",
                     hint=f"make that column {pg_copy.postgres_type(match.source)} on the target",
+                    cause=Cause.TRUNCATION,
                 )
-        values = {quote(m.name): m.converted(f"s.c{index}") for index, m in enumerate(matches)}
-        return stage, values, size
+        return stage, size
 
     async def _stage(self, columns: Sequence[Column], batches: Batches) -> tuple[str, int]:
         session, size = self._session, 0
@@ -231,6 +282,16 @@ class PostgresWriter:
 
 def _equal(values: dict[str, str]) -> str:
     return " AND ".join(f"t.{name} = {value}" for name, value in values.items())
+
+
+def _rewritten(layout: Layout, stage: str, key: dict[str, str], values: dict[str, str]) -> str:
+    """An update that takes all its rows out before it puts any back, so that none collide."""
+    stored = list(map(quote, layout.stored_columns))
+    changed = ", ".join(f"{values.get(name, f't.{name}')} AS {name}" for name in stored)
+    return f"""WITH moved AS (
+            DELETE FROM {layout.sql_name} t USING {stage} s WHERE {_equal(key)} RETURNING {changed})
+        INSERT INTO {layout.sql_name} ({", ".join(stored)}) OVERRIDING SYSTEM VALUE
+        SELECT * FROM moved WHERE (SELECT count(*) FROM moved) > 0"""
 
 
 def _planned(sql: str, layout: Layout, rows: int) -> str:

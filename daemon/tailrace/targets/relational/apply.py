@@ -5,18 +5,25 @@ o0, o1, ... are the old key and, for an update, n0, n1, ... the new one. The chi
 """
 
 import asyncio
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, suppress
+from functools import partial
 from itertools import chain, pairwise
 from typing import Protocol
 
+import numpy as np
 import pyarrow as pa
 
+from tailrace.model.arrow import take
 from tailrace.model.changes import Changes, Op
-from tailrace.model.progress import TableState
-from tailrace.model.schema import Action, Cascade, TableName
-from tailrace.targets.relational.collapse import NetEffect, collapse
+from tailrace.model.errors import TableError
+from tailrace.model.notes import has_notes
+from tailrace.model.progress import Claim, TableState
+from tailrace.model.schema import Action, Cascade, IndexKind, TableName
+from tailrace.targets.relational.collapse import NetEffect, collapse, mirrors_source
+from tailrace.targets.relational.family import Family, find_families
 from tailrace.targets.relational.ordering import in_order
+from tailrace.targets.relational.shortcuts import cascades_first, cascades_last, needs_free_keys
 
 # Below this, handing work to a thread costs more than it frees.
 THREAD_ROWS = 2000
@@ -31,7 +38,10 @@ class Writer(Protocol):
     async def learn(self, table: TableState) -> None:
         """Called before any other method concerns the table."""
 
-    def has_unique_indexes(self, table: TableName) -> bool: ...
+    def has_key_index(self, table: TableName) -> bool: ...
+
+    def attempt(self) -> AbstractAsyncContextManager[None]:
+        """If a TableError leaves the block, what it wrote is undone."""
 
     async def write(self, table: TableState, effect: NetEffect) -> None: ...
 
@@ -57,21 +67,71 @@ async def apply_part(
         with writer.blaming(batch.table):
             await writer.learn(tables[batch.table])
 
+    families = find_families(tables, part)
+    related = {name for family in families for name in family.tables}
+    await _write(writer, tables, [batch for batch in part if batch.table not in related])
+    for family in families:
+        await _apply_family(writer, family)
+
+
+async def _apply_family(writer: Writer, family: Family) -> None:
+    if batches := cascades_first(family):
+        return await _write(writer, family.tables, batches)
+    strict = needs_free_keys(family)
+    if _collisions_are_caught(writer, family, strict) and (batches := cascades_last(family)):
+        with suppress(TableError):  # If it is the rows' own fault, it comes again below.
+            async with writer.attempt():
+                return await _write(writer, family.tables, batches, strict)
+    return await _write(writer, family.tables, in_order(family))
+
+
+def _collisions_are_caught(writer: Writer, family: Family, strict: bool) -> bool:
+    """Whether a row that meets one which should be gone fails its statement, and nothing else."""
+    for name, changes in family.changes.items():
+        table = family.tables[name]
+        has_unique = any(index.kind is IndexKind.UNIQUE for index in table.schema.indexes)
+        if has_unique and table.claim is Claim.TABLE and not table.finished:
+            return False  # Even a passing duplicate would fail the index that is being built.
+        inserts = mirrors_source(table, changes) and writer.has_key_index(name)
+        if strict and table.schema.key and not inserts:
+            return False
+    return True
+
+
+async def _write(
+    writer: Writer,
+    tables: Mapping[TableName, TableState],
+    batches: Iterable[Changes],
+    strict: bool = False,
+) -> None:
     def start_collapse(batch: Changes) -> tuple[Changes, asyncio.Future[NetEffect] | None]:
         if batch.cascade or len(batch) < THREAD_ROWS:
             return batch, None
-        loop = asyncio.get_running_loop()
-        return batch, loop.run_in_executor(None, collapse, tables[batch.table], batch)
+        work = partial(collapse, tables[batch.table], batch, strict=strict)
+        return batch, asyncio.get_running_loop().run_in_executor(None, work)
 
     # Staying one batch ahead keeps the server busy.
-    steps = map(start_collapse, in_order(tables, part, writer.has_unique_indexes))
-    for (batch, effect), _ in pairwise(chain(steps, [(part[0], None)])):
+    for step, _ in pairwise(chain(map(start_collapse, _cut_at_marks(tables, batches)), [None])):
+        assert step
+        batch, started = step
         table = tables[batch.table]
         with writer.blaming(batch.table):
             if batch.cascade:
                 await _start_cascade(writer, tables, batch)
             else:
-                await writer.write(table, await effect if effect else collapse(table, batch))
+                effect = await started if started else collapse(table, batch, strict=strict)
+                await writer.write(table, effect)
+
+
+def _cut_at_marks(
+    tables: Mapping[TableName, TableState], batches: Iterable[Changes]
+) -> Iterator[Changes]:
+    """Partial images need the exact rows that the target has once a load's replay is over."""
+    for batch in batches:
+        if (high := tables[batch.table].high) and has_notes(batch.rows):
+            yield from filter(None, [batch.before(high.ordinal), batch.since(high.ordinal)])
+        else:
+            yield batch
 
 
 async def _start_cascade(
@@ -79,7 +139,10 @@ async def _start_cascade(
 ) -> None:
     cascade = next(c for c in tables[batch.table].schema.own_cascades if c.name == batch.cascade)
     deleted = bool(batch.ops[0] == Op.DELETE)
-    images = {"o": batch.rows} if deleted else {"o": batch.rows[:1], "n": batch.rows[1:]}
+    images = {"o": batch.rows}
+    if not deleted:
+        befores = np.arange(0, len(batch), 2)
+        images = {"o": take(batch.rows, befores), "n": take(batch.rows, befores + 1)}
     arrays = {
         f"{age}{index}": array
         for age, rows in images.items()

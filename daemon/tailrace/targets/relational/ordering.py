@@ -1,109 +1,82 @@
-"""Puts cascades in their place among the changes to the tables that they reach."""
+"""Puts cascades in their place among the changes to the tables that they reach.
 
-from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping
+This order is always right. Its cost is a few statements each time that the log turns from the
+one to the other, so `shortcuts` is tried first.
+"""
+
+from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
-import pyarrow.compute as pc
+import pyarrow as pa
 
-from tailrace.model.arrow import flags, stored_numbers
-from tailrace.model.changes import Changes, Op, merge
-from tailrace.model.progress import TableState
-from tailrace.model.schema import Kind, TableName
+from tailrace.model.changes import Changes, Op
+from tailrace.model.schema import Column
+from tailrace.targets.relational.collation import folded
+from tailrace.targets.relational.family import Family, reach
+from tailrace.targets.relational.runs import Indexes, number_rows
 
 
-def in_order(
-    tables: Mapping[TableName, TableState],
-    part: list[Changes],
-    has_unique_indexes: Callable[[TableName], bool],
-) -> Iterator[Changes]:
-    """Batches to apply one after another. A cascade's batch is deletes, or one key update."""
-    pending = {batch.table: batch for batch in part if not batch.cascade}
-    cascades = [batch for batch in part if batch.cascade]
-    reach = [_reach(tables, batch) for batch in cascades]
-    rekeyed = {
-        table
-        for batch, reached in zip(cascades, reach, strict=True)
-        if batch.ops.min() < Op.DELETE
-        for table in reached
-    }
-    last, events = [], []
-    for batch, reached in zip(cascades, reach, strict=True):
-        child = tables[batch.table]
-        simple = child.schema.key and not has_unique_indexes(child.name)
-        alone = reached == [child.name]
-        if simple and alone and child.name not in rekeyed and _stays_gone(child, batch, pending):
-            last.append(batch)
+def in_order(family: Family) -> Iterator[Changes]:
+    """Batches to apply one after another. A cascade's batch is deletes, or key updates."""
+    clocks = {name: family.moments(batch) for name, batch in family.changes.items()}
+    written = dict.fromkeys(clocks, 0)
+    reaches = [reach(family.tables, batch) for batch in family.cascades]
+    runs = []
+    for number, batch in enumerate(family.cascades):
+        moments = family.moments(batch)
+        # Images stay together while this count of what must come before them doesn't change.
+        turns = np.cumsum(np.diff(batch.ops == Op.DELETE, prepend=False))
+        for name in reaches[number] & clocks.keys():
+            turns += np.searchsorted(clocks[name], moments, "right")
+        for other in range(len(reaches)):
+            if other != number and reaches[other] & reaches[number]:
+                turns += _turns_of(family, other, number)
+        bounds = [*np.flatnonzero(np.diff(turns, prepend=-1)).tolist(), len(batch)]
+        runs += [(moments[start], number, start, stop) for start, stop in pairwise(bounds)]
+
+    for moment, number, start, stop in sorted(runs):
+        for name in sorted(reaches[number] & clocks.keys()):
+            if (due := int(np.searchsorted(clocks[name], moment, "right"))) > written[name]:
+                yield family.changes[name].slice(written[name], due)
+                written[name] = due
+        run = family.cascades[number].slice(start, stop)
+        if run.ops[0] == Op.DELETE:
+            yield run
         else:
-            events += [(_moment(event, 0), event, reached) for event in _events(batch)]
-
-    # Deletes gather until a change to a table that they might reach has to follow them.
-    deletes: list[Changes] = []
-    for moment, event, reached in sorted(events, key=lambda item: item[0]):
-        earlier = [taken for table in reached if (taken := _take_until(pending, table, moment))]
-        is_delete = event.ops[0] == Op.DELETE
-        if earlier or not is_delete:
-            yield from merge(deletes) + earlier
-            deletes = []
-        if is_delete:
-            deletes.append(event)
-        else:
-            yield event
-    yield from merge(deletes) + [batch for batch in pending.values() if batch] + last
+            schema = family.tables[run.table].schema
+            yield from _simultaneous(run, list(map(schema.column, run.rows.schema.names)))
+    for name, batch in family.changes.items():
+        if written[name] < len(batch):
+            yield batch.slice(written[name], len(batch))
 
 
-def _reach(tables: Mapping[TableName, TableState], batch: Changes) -> list[TableName]:
-    return [
-        name
-        for name, table in tables.items()
-        if any((c.child, c.name) == (batch.table, batch.cascade) for c in table.schema.cascades)
-    ]
+def _turns_of(family: Family, other: int, number: int) -> Indexes:
+    """For each image of one cascade, how many of the other's it must follow. Deletes commute."""
+    theirs, ours = family.cascades[other], family.cascades[number]
+    clock, moments = family.moments(theirs), family.moments(ours) + (other < number)
+    updates = np.searchsorted(clock[theirs.ops != Op.DELETE], moments)
+    return np.where(ours.ops == Op.DELETE, updates, np.searchsorted(clock, moments))
 
 
-def _moment(batch: Changes, row: int) -> tuple[int, int]:
-    return int(batch.ordinals[row]), int(batch.stamps["sequence"][row])
+def _simultaneous(updates: Changes, columns: list[Column]) -> Iterator[Changes]:
+    """Cut key updates into batches within which their order doesn't matter."""
+    if len(updates) == 2 or _are_independent(columns, updates.rows):
+        yield updates
+    else:
+        half = len(updates) // 4 * 2
+        yield from _simultaneous(updates.slice(0, half), columns)
+        yield from _simultaneous(updates.slice(half, len(updates)), columns)
 
 
-def _events(batch: Changes) -> Iterator[Changes]:
-    """Each log event's deletes together, and each key update alone."""
-    start = 0
-    while start < len(batch):
-        stop = start + 2
-        if batch.ops[start] == Op.DELETE:
-            stop = _count_until(batch, _moment(batch, start))
-        yield batch.slice(start, stop)
-        start = stop
-
-
-def _count_until(batch: Changes, moment: tuple[int, int]) -> int:
-    return bisect_right(range(len(batch)), moment, key=lambda row: _moment(batch, row))
-
-
-def _take_until(
-    pending: dict[TableName, Changes], table: TableName, moment: tuple[int, int]
-) -> Changes | None:
-    batch = pending.get(table)
-    if not batch or _moment(batch, 0) > moment:
-        return None
-    count = _count_until(batch, moment)
-    pending[table] = batch.slice(count, len(batch))
-    return batch.slice(0, count)
-
-
-def _stays_gone(child: TableState, deletes: Changes, pending: dict[TableName, Changes]) -> bool:
-    """Whether no child row names a parent after its deletion, so the cascade can run last."""
-    if not (changes := pending.get(child.name)):
-        return True
-    column = deletes.rows.schema.names[-1]
-    if child.schema.column(column).kind is Kind.TEXT:  # Different texts may be equal to MySQL.
+def _are_independent(columns: list[Column], pairs: pa.RecordBatch) -> bool:
+    """Whether no key occurs twice, and none takes a value that another gives up."""
+    forms = list(map(folded, columns, pairs.columns))
+    if any(form is None for form in forms):
         return False
-    found = pc.index_in(changes.rows.column(column), deletes.rows.column(column))
-    naming = np.flatnonzero(flags(found.is_valid()))
-    used, deleted = changes.stamps[naming], deletes.stamps[stored_numbers(found)[naming]]
-    same_transaction = used["ordinal"] == deleted["ordinal"]
-    before = np.where(
-        same_transaction,
-        used["sequence"] < deleted["sequence"],
-        used["ordinal"] < deleted["ordinal"],
-    )
-    return bool(before.all())
+    for form in forms:
+        numbers = number_rows([form])
+        old, new = numbers[0::2], numbers[1::2]
+        if not np.array_equal(old, new) and np.isin(new, old).any():
+            return False
+    return 2 * len(np.unique(number_rows(forms)[0::2])) == len(pairs)

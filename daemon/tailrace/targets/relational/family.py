@@ -1,0 +1,65 @@
+"""The tables that a part's cascades reach, and their changes on one clock."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tailrace.model.changes import Changes
+from tailrace.model.progress import TableState
+from tailrace.model.schema import Cascade, TableName
+from tailrace.targets.relational.runs import Indexes
+
+
+@dataclass(frozen=True)
+class Family:
+    """Nothing else in the part bears on these tables."""
+
+    tables: dict[TableName, TableState]
+    changes: dict[TableName, Changes]
+    cascades: list[Changes]
+
+    def definition(self, batch: Changes) -> Cascade:
+        own = self.tables[batch.table].schema.own_cascades
+        return next(cascade for cascade in own if cascade.name == batch.cascade)
+
+    @cached_property
+    def links(self) -> list[Cascade]:
+        """The cascades from one of these tables to another, or to itself."""
+        own = (c for table in self.tables.values() for c in table.schema.own_cascades)
+        return [cascade for cascade in own if cascade.parent in self.tables]
+
+    def moments(self, batch: Changes) -> Indexes:
+        """Numbers in the order of the log's events, comparable among the family's batches."""
+        transactions = np.searchsorted(self._ordinals, batch.ordinals)
+        moments: Indexes = transactions << 36 | batch.stamps["sequence"]
+        return moments
+
+    @cached_property
+    def _ordinals(self) -> Indexes:
+        batches = *self.changes.values(), *self.cascades
+        return np.unique(np.concatenate([batch.ordinals for batch in batches]))
+
+
+def reach(tables: Mapping[TableName, TableState], batch: Changes) -> set[TableName]:
+    return {
+        name
+        for name, table in tables.items()
+        if any((c.child, c.name) == (batch.table, batch.cascade) for c in table.schema.cascades)
+    }
+
+
+def find_families(tables: Mapping[TableName, TableState], part: list[Changes]) -> list[Family]:
+    groups: list[set[TableName]] = []
+    for reached in (reach(tables, batch) for batch in part if batch.cascade):
+        joined = reached.union(*(group for group in groups if group & reached))
+        groups = [*(group for group in groups if not group & reached), joined]
+    return [
+        Family(
+            {name: tables[name] for name in sorted(group)},
+            {batch.table: batch for batch in part if batch.table in group and not batch.cascade},
+            [batch for batch in part if batch.table in group and batch.cascade],
+        )
+        for group in groups
+    ]

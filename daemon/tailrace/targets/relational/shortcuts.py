@@ -1,0 +1,118 @@
+"""Two ways to repeat all of a family's delete cascades at once, with the outcome of log order.
+
+Each returns the batches to apply, or None where it can't vouch for that outcome.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tailrace.model.arrow import flags
+from tailrace.model.changes import Changes, Op
+from tailrace.model.notes import UNCHECKED, absences, notes
+from tailrace.model.progress import Claim
+from tailrace.model.schema import Action, Cascade, TableSchema
+from tailrace.targets.relational.collation import folded
+from tailrace.targets.relational.family import Family
+from tailrace.targets.relational.runs import Indexes, number_rows, previous_alike
+
+_NEVER = np.iinfo(np.int64).max
+
+
+def cascades_first(family: Family) -> list[Changes] | None:
+    """For one table: remove the old children, and never write the new ones that the log removes."""
+    table, *others = family.tables.values()
+    changes = family.changes.get(table.name)
+    if others or family.links or not table.schema.key or not _only_deletes(family):
+        return None
+    if not changes or absences(changes.rows):
+        return None
+    stamps, befores = changes.stamps.copy(), np.flatnonzero(changes.ops == Op.BEFORE)
+    for batch in family.cascades:
+        removes = family.definition(batch).on_delete is Action.CASCADE
+        if not removes or (deaths := _deaths_of_parents(family, batch, changes)) is None:
+            return None
+        doomed = deaths[1] > family.moments(changes)
+        # A row that escapes is written anew, and would lose the columns that only the target has.
+        if table.claim is not Claim.TABLE and (doomed[befores] & ~doomed[befores + 1]).any():
+            return None
+        stamps["op"][doomed] = Op.DELETE
+    return [*family.cascades, replace(changes, stamps=stamps)]
+
+
+def cascades_last(family: Family) -> list[Changes] | None:
+    """Rows outlive their parents until the end, so the log must not have used their places again.
+
+    What this can't see, the target must: a new row has to fail if its key is still taken.
+    """
+    if not _only_deletes(family):
+        return None
+    for table in family.tables.values():
+        if not all(_may_wait(family, table.schema, c) for c in table.schema.own_cascades):
+            return None
+    for name, changes in family.changes.items():
+        # With checks off, a row can name a parent that a cascade has removed.
+        if family.links and notes(changes.rows).get(UNCHECKED, np.False_).any():
+            return None
+        if needs_free_keys(family) and _reuses_a_key(family.tables[name].schema, changes):
+            return None
+    for batch in family.cascades:
+        if changes_of_child := family.changes.get(batch.table):
+            deaths = _deaths_of_parents(family, batch, changes_of_child)
+            is_new = changes_of_child.ops <= Op.AFTER
+            if deaths is None or (is_new & (deaths[0] < family.moments(changes_of_child))).any():
+                return None
+    return [*family.changes.values(), *family.cascades]
+
+
+def needs_free_keys(family: Family) -> bool:
+    """Whether it would be wrong for a new row simply to replace one that is yet to be removed."""
+    return bool(family.links) or any(absences(batch.rows) for batch in family.changes.values())
+
+
+def _only_deletes(family: Family) -> bool:
+    return all(batch.ops.min() == Op.DELETE for batch in family.cascades)
+
+
+def _may_wait(family: Family, table: TableSchema, cascade: Cascade) -> bool:
+    parent = family.tables.get(cascade.parent)
+    if parent and set(cascade.parent_columns) != set(parent.schema.key):
+        return False
+    if cascade.on_delete is not Action.SET_NULL:
+        return True
+    shared = [other.columns for other in table.own_cascades if other != cascade]
+    return bool(table.key) and all(map(set(cascade.columns).isdisjoint, shared))
+
+
+def _reuses_a_key(table: TableSchema, changes: Changes) -> bool:
+    """Only a cascade can have removed the row between two new images with one key."""
+    if not table.key:
+        return False
+    previous = previous_alike(changes.rows.select(table.key).columns)
+    is_new = changes.ops <= Op.AFTER
+    return bool((is_new & is_new[previous] & (previous != np.arange(len(previous)))).any())
+
+
+def _deaths_of_parents(
+    family: Family, deletes: Changes, changes: Changes
+) -> tuple[Indexes, Indexes] | None:
+    """For each image, the first and the last moment at which the parent it names is deleted."""
+    schema, names = family.tables[changes.table].schema, deletes.rows.schema.names
+    if len(names) > 1 and not absences(changes.rows).keys().isdisjoint(names):
+        return None
+    columns = [pa.concat_arrays([deletes.rows.column(n), changes.rows.column(n)]) for n in names]
+    forms = list(map(folded, map(schema.column, names), columns))
+    if any(form is None for form in forms):
+        return None
+    parents = number_rows(forms)
+    has_children: NDArray[np.bool_] = np.logical_and.reduce(
+        [flags(column.is_valid()) for column in deletes.rows.columns]
+    )
+    deleted, moments = parents[: len(deletes)][has_children], family.moments(deletes)[has_children]
+    first, last = np.full(len(parents), _NEVER), np.full(len(parents), -1)
+    np.minimum.at(first, deleted, moments)
+    np.maximum.at(last, deleted, moments)
+    named = parents[len(deletes) :]
+    return first[named], last[named]

@@ -1,0 +1,15 @@
+SET sql_mode = '';
+CREATE TABLE t (
+    id INT AUTO_INCREMENT PRIMARY KEY, given INT, nothing INT, n BIGINT UNSIGNED DEFAULT 18446744073709551615,
+    d DECIMAL(40,2) DEFAULT -1.5, x DOUBLE DEFAULT 0.1, f FLOAT DEFAULT 0, bits BIT(9) DEFAULT 257,
+    y YEAR DEFAULT 1901, day DATE DEFAULT '2024-02-29', zero DATETIME NOT NULL,
+    ts TIMESTAMP(3) NULL DEFAULT '2024-01-02 03:04:05.678', span TIME(1) DEFAULT '-100:00:00.5',
+    now DATETIME(6) DEFAULT CURRENT_TIMESTAMP(6), txt VARCHAR(9) CHARSET latin1 DEFAULT 'é''?',
+    bin BINARY(3) DEFAULT 'a', e ENUM('a', 'b') NOT NULL, s SET('x', 'y') DEFAULT 'y,x',
+    implied INT NOT NULL, blobby BLOB NOT NULL, worked_out INT DEFAULT (given + 1));
+-- catch up
+SET binlog_row_image = MINIMAL;
+INSERT INTO t (given) VALUES (1), (2);
+INSERT INTO t (given, n, txt) VALUES (3, NULL, 'own');
+SET binlog_row_image = NOBLOB;
+INSERT INTO t (given) VALUES (4);
