@@ -5,6 +5,9 @@ import pytest
 from tests.source.conftest import ids, needs_mysql, suspended
 from tests.support.equality import assert_equal
 from tests.support.kinds import on_sources
+from tests.support.servers import MySQL
+from tests.support.source import Source
+from tests.support.task import table_mappings
 
 
 @on_sources("mysql", "mariadb")
@@ -124,6 +127,29 @@ def test_a_value_of_100_megabytes(source, target, task, set_global):
     source.server.sql("UPDATE t SET n = 1, id = 2", None, source.name)
     task.catch_up()
     assert target.sql(found, [1]) == expected
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_a_binlog_file_of_more_than_four_gigabytes(target, make_task):
+    with MySQL() as server, Source(server) as source:
+        source.sql(
+            """CREATE TABLE t (id INT PRIMARY KEY); CREATE TABLE keyless (id INT);
+            CREATE TABLE filler (b LONGBLOB) ENGINE BLACKHOLE"""
+        )
+        mappings = table_mappings(source.name, "t", "keyless")
+        task = make_task(source, TableMappings=mappings)
+        task.catch_up()
+        # The filler is logged with the transaction, and so a single file has to hold it all.
+        source.sql("BEGIN; INSERT INTO t VALUES (1); INSERT INTO keyless VALUES (1)")
+        for _ in range(4200 // 4):
+            source.sql("INSERT INTO filler VALUES (REPEAT('x', 4 << 20))")
+        source.sql("INSERT INTO t VALUES (2); INSERT INTO keyless VALUES (2); COMMIT")
+        assert max(size for _, size, *_ in source.sql("SHOW BINARY LOGS")) > 1 << 32
+        task.catch_up(timeout=600)
+        source.sql("INSERT INTO t VALUES (3)")
+        task.catch_up(timeout=600)
+        assert assert_equal(source, target, ["t", "keyless"]) == {"t": 3, "keyless": 2}
 
 
 @needs_mysql("9.6")

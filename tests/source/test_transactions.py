@@ -84,10 +84,21 @@ def test_rows_that_are_rolled_back_in_the_log(source, target, task):
             f"""BEGIN; {rows(n, size)}; SAVEPOINT a; {rows(n + 1, size)}; SAVEPOINT `B b`;
             {rows(n + 2, size)}; INSERT INTO plain VALUES ({n}); ROLLBACK TO `b B`;
             {rows(n + 3, size)}; SAVEPOINT a; {rows(n + 4, size)}; ROLLBACK TO a; COMMIT;
-            BEGIN; {rows(n + 5, size)}; CREATE TEMPORARY TABLE scratch{n} (id INT); ROLLBACK"""
+            BEGIN; {rows(n + 5, 10)}; CREATE TEMPORARY TABLE scratch{n} (id INT); ROLLBACK"""
         )
     if source.server.kind == "mariadb":
         logged = {event[5] for event in source.sql(f"SHOW BINLOG EVENTS IN '{file}' FROM {offset}")}
         assert {"ROLLBACK", "ROLLBACK TO `a`"} <= logged
     task.catch_up()
     assert assert_equal(source, target) == {"keyless": 6, "plain": 2, "t": 6}
+
+
+@on_sources("mariadb")
+def test_a_large_transaction_that_is_rolled_back_unannounced_suspends_its_tables(
+    source, target, task
+):
+    task.catch_up()
+    source.sql(f"BEGIN; {rows(1, 50_000)}; CREATE TEMPORARY TABLE scratch (id INT); ROLLBACK")
+    task.catch_up(expect=2)
+    assert "rolled back unannounced" in suspended(task)["t"]
+    assert not ids(target)

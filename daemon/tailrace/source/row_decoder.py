@@ -136,7 +136,7 @@ class _TableDecoder:
 
     def _updated(self, columns: Sequence[int], spans: Grid, before: Ints) -> NDArray[np.bool_]:
         """Which of these updates may have changed one of the columns."""
-        old, new = (spans[np.ix_(columns, rows)] for rows in (before, before + 1))
+        old, new = (spans[list(columns)].take(rows, axis=1) for rows in (before, before + 1))
         values = ([self._read(self._map.name, _RAW, row) for row in grid] for grid in (old, new))
         unknown: NDArray[np.bool_] = ((old == ABSENT) != (new == ABSENT)).any(axis=0)
         return differs(*values) | unknown

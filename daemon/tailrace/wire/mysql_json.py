@@ -11,8 +11,10 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_DELICATE = r"(^|[\s\[:,])-?([0-9.]{17}|[0-9.]+[eE])"
 _SAFE_LENGTH = 16
+_LONG_FRACTIONS = "|".join(rf"\d{{{n},}}\.\d{{{_SAFE_LENGTH - n}}}" for n in range(1, 17))
+# Whole numbers that fit in 64 bits are read exactly, and are common as ids.
+_DELICATE = rf"(^|[\s\[:,])(-\d{{19}}|-?(\d{{20}}|{_LONG_FRACTIONS}|[0-9.]+[eE][-+0-9]))"
 
 
 class _Number(str):
