@@ -48,6 +48,7 @@ class Survey:
     # For each table that DDL may have given another definition, the first such statement.
     redefined: dict[TableName, Fault] = field(default_factory=dict)
     created: set[TableName] = field(default_factory=set)  # Where that statement made the table.
+    databases: set[str] = field(default_factory=set)  # Whose defaults may have changed.
 
 
 class Lineage(Protocol):

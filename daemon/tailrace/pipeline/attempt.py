@@ -23,7 +23,7 @@ from tailrace.pipeline.checkpoint import write_checkpoint
 from tailrace.pipeline.context import Context
 from tailrace.pipeline.lane import Lane
 from tailrace.pipeline.ledger import Update
-from tailrace.pipeline.loader import Loader, cache_name
+from tailrace.pipeline.loader import Loader, cache_name, first_window_end
 from tailrace.pipeline.preflight import Stocktaking, endpoints
 from tailrace.pipeline.replay import replay_kept
 from tailrace.pipeline.requests import Requests, Verb
@@ -201,7 +201,9 @@ async def _reopen_caches(context: Context, sorter: Sorter) -> None:
     for group in context.groups(cached):
         first = tables[group[0]]
         assert first.position
-        sorter.open_cache(group, first.position, cache_name(context, first))
+        lane = sorter.open_cache(group, first.position, cache_name(context, first))
+        if first.finished or first.defined or not context.task.migration_type.loads:
+            lane.ready_from = first_window_end(context, first)  # It is being retried.
     await sorter.recover()
     oldest = await context.source.oldest()
     for lane in [lane for lane in sorter.caches if lane.reach < oldest]:

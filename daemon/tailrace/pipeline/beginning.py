@@ -63,6 +63,9 @@ async def begin_as_described(
     if not names:
         return
     survey = await source.survey(list(schemas.values()), start, await source.head(), defined)
+    if not context.ledger.tracking.databases:  # The task starts in the past.
+        steady = {k: v for k, v in (await source.databases()).items() if k not in survey.databases}
+        await context.save(Update().tracking(replace(context.ledger.tracking, databases=steady)))
     for name, fault in survey.redefined.items():
         message = f"{fault.message}, so its earlier definition is not known"
         errors[name] = TableError(name, message, hint="start the task after that position")

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from tailrace.model.changes import Changes, Fault, Piece
 from tailrace.model.position import Position
 from tailrace.model.schema import TableName
+from tailrace.observe.gauges import count_changes
 from tailrace.pipeline.spill import Label
 
 
@@ -78,7 +79,9 @@ class Lane:
         changes = self.wanted(changes, self.reach.ordinal)
         faults = [fault for fault in piece.faults if self._is_news(fault)]
         nbytes = sum(batch.nbytes for batch in changes)
-        label = Label(self.reach.ordinal, piece.end, piece.time, nbytes, faults, [])
+        label = Label(
+            self.reach.ordinal, piece.end, piece.time, nbytes, faults, [], count_changes(changes)
+        )
         stretch = Stretch(label, changes)
         if stretch.is_empty:
             if not piece.end or vars(piece.end) == vars(self.reach):

@@ -50,6 +50,12 @@ def cache_name(context: Context, table: TableState) -> str:
     return f"{context.ledger.header.id} {table.name} {table.load_time}"
 
 
+def first_window_end(context: Context, table: TableState) -> Position:
+    """The least position at which a window of its cached changes may end."""
+    marks = table.position, table.high if context.target.traits.replays_at_once else None
+    return max(filter(None, marks))
+
+
 class _Overtaken(TableError):
     """The table's cache already holds something that can't be replayed."""
 
@@ -298,9 +304,7 @@ class _GroupLoad:
             log.info("table loaded", table=str(table.name), rows=rows, seconds=round(seconds, 3))
             await self._target.finish_load(table)
         if self._sorter and self._lane:
-            table = self._tables[0]
-            marks = [table.position, table.high if self._target.traits.replays_at_once else None]
-            self._lane.ready_from = max(filter(None, marks))
+            self._lane.ready_from = first_window_end(self._context, self._tables[0])
             self._sorter.changed.set()
         else:
             for table in self._tables:

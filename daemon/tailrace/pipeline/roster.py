@@ -12,12 +12,13 @@ from tailrace.model.errors import TableError
 from tailrace.model.position import Position
 from tailrace.model.progress import Claim, Phase, TableState
 from tailrace.model.schema import TableName, TableSchema
+from tailrace.model.target import Preparation
 from tailrace.pipeline.beginning import begin, begin_as_described
 from tailrace.pipeline.context import NOWHERE, Context, StartOver
 from tailrace.pipeline.ddl_policy import permitted
 from tailrace.pipeline.lane import Lane
 from tailrace.pipeline.ledger import Update
-from tailrace.pipeline.loader import Loader, cache_name
+from tailrace.pipeline.loader import Loader, cache_name, first_window_end
 from tailrace.pipeline.shared_ddl import holds_alone
 from tailrace.pipeline.sorter import Sorter
 
@@ -265,6 +266,8 @@ class Roster:
         if not (context.task.migration_type.loads or tables[name].claim is not Claim.NONE):
             await begin_as_described(context, [t.name for t in group], start, tables[name].defined)
         else:
+            for table in group:  # The user may have changed the target's table.
+                await context.target.prepare(table, Preparation.KEEP)
             skips = start.ordinal if skip else 0
             revived = (replace(t, phase=Phase.CATCHING_UP, error="", skips=skips) for t in group)
             await context.save(Update().tables(revived))
@@ -277,7 +280,10 @@ class Roster:
         """The log must be read again from the group's position."""
         tables = [self._ledger.tables[name] for name in group]
         assert tables[0].position
-        self._sorter.open_cache(group, tables[0].position, cache_name(self._context, tables[0]))
+        lane = self._sorter.open_cache(
+            group, tables[0].position, cache_name(self._context, tables[0])
+        )
+        lane.ready_from = first_window_end(self._context, tables[0])
         for table in tables:
             self._context.source.subscribe(self._context.subscription(table.schema))
 

@@ -129,6 +129,7 @@ class Sorter:
             sum(label.nbytes for label in labels),
             [fault for label in labels for fault in label.faults],
             [],
+            sum(label.changes for label in labels),
         )
         changes = lane.wanted(batch for stretch in run for batch in stretch.changes)
         lane.spilled.append(stretch := Stretch(label, [], arrived=run[0].arrived))

@@ -74,7 +74,10 @@ class Stream:
         if phases & {Phase.WAITING, Phase.LOADING, Phase.CATCHING_UP}:
             self._until_caught_up |= load.stop_task_cached_changes_applied
         unloaded = (Phase.WAITING, Phase.LOADING, Phase.CATCHING_UP)
-        self._roster.start_loads([table.name for table in tables if table.phase in unloaded])
+        ready = {name for lane in self._sorter.caches if lane.ready_from for name in lane.floors}
+        self._roster.start_loads(
+            t.name for t in tables if t.phase in unloaded and t.name not in ready
+        )
         self._requests.on_added = self._sorter.changed.set
         applying = asyncio.create_task(self._apply(stop_at))
         stop_signal = asyncio.create_task(stopping.wait())
@@ -100,7 +103,6 @@ class Stream:
         while not (self._stopping or self._log_ended):
             for group in self._revived:
                 self._roster.open_cache(group)
-                self._roster.start_loads(group)
             self._revived = []
             await self._read_on(stop_at)
 
@@ -241,7 +243,8 @@ class Stream:
     async def _apply_window(self, lane: Lane) -> None:
         stretches = await self._sorter.take_window(lane)
         self._applying = stretches if lane is self._sorter.main else []
-        with gauges.applying(sum(stretch.label.nbytes for stretch in stretches)):
+        labels = [stretch.label for stretch in stretches]
+        with gauges.applying(sum(x.nbytes for x in labels), sum(x.changes for x in labels)):
             to_reload = await Window(self._context, self._sorter, lane, stretches).apply()
         self._applying = []
         await self._sorter.release(stretches)

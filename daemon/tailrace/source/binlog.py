@@ -145,6 +145,8 @@ class Binlog:
     def _note_definition(
         self, survey: Survey, watchlist: Watchlist, definition: Definition, effect: Effect
     ) -> None:
+        if effect.what.endswith("DATABASE") and effect.subject:
+            survey.databases.add(self._fold(effect.subject.schema))
         made = {TableName(*map(self._fold, name)) for name in effect.created}
         cause = f"the binlog has {effect.what} at {definition.position}"
         named = [*effect.tables, *effect.created, *watchlist.in_schemas(effect.schemas)]
