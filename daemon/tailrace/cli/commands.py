@@ -200,3 +200,22 @@ def serve(
     from tailrace.cli.serve import serve_tasks
 
     return serve_tasks(tasks, listen, tls_cert, tls_key, files_root, state_dir)
+
+
+@_task_command
+def validate(
+    flags: "Flags",
+    task: TaskArgument = None,
+    repair: Annotated[bool, typer.Option("--repair", help="Mend the rows that differ.")] = False,
+    remove_extra: Annotated[
+        bool,
+        typer.Option(
+            "--remove-extra", help="Let --repair delete from tables that had rows before."
+        ),
+    ] = False,
+    as_json: JsonOption = False,
+) -> int:
+    """Compare every value of the target with the source. Exits with 3 if any differs."""
+    from tailrace.cli.validate import validate_task
+
+    return validate_task(task, flags, repair, remove_extra, as_json)

@@ -104,7 +104,7 @@ class Tracking:
 
     defined: int = 0  # The ordinal of the last DDL that this includes.
     databases: dict[str, str] = field(default_factory=dict)  # Their default collations.
-    # The working tables of online schema changes, each with all that was done to it.
+    # Tables that are left out, chiefly those of online schema changes, each with its history.
     helpers: tuple[tuple[TableName, Alteration], ...] = ()
     # Dropped on the source while the task couldn't yet drop them on the target.
     doomed: tuple[TableName, ...] = ()

@@ -91,7 +91,7 @@ class Altering:
         await self._roster.redefined([*altered, *(schema.name for schema in plan.created)])
         if plan.tracking != self._ledger.tracking:
             for name in dict(plan.tracking.helpers).keys() - dict(self._ledger.tracking.helpers):
-                log.info("table of an online schema change left out", table=str(name))
+                log.info("table left out", table=str(name))
             await self._context.save(Update().tracking(plan.tracking))
         return plan.faults
 

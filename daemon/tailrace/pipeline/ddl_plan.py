@@ -74,7 +74,12 @@ class DdlPlan:
         schemas |= {name: table.schema for name, table in self.reached.items()}
         self.alterations, databases = self.definition.interpret(schemas, before.databases)
         self._decide(_journeys(self.alterations))
-        if self.is_news:
+        if not self.is_news:  # A retry may bring a table to the name that was left out for it.
+            arrived = {alteration.renamed_to for _, alteration in self.in_place}
+            self.tracking = replace(
+                before, helpers=tuple(h for h in before.helpers if h[0] not in arrived)
+            )
+        else:
             after = replace(
                 before,
                 databases={k: v for k, v in {**before.databases, **databases}.items() if v},
@@ -153,6 +158,9 @@ class DdlPlan:
             if end != name and not (isinstance(obstacle, TableError) and _suspends(obstacle)):
                 self._doomed.add(name)
                 self._arrive(end, name)
+            elif end and end != name and end not in self.ledger.tables:
+                # Loading it by its new name could show what the rules hid under the old one.
+                self._helpers[end] = reduce(Alteration.then, journeys[name].alterations)
         for alteration in self.alterations:  # In the statement's order, which a swap needs.
             for name, journey in journeys.items():
                 if name not in obstacles and any(alteration is a for a in journey.alterations):
@@ -179,7 +187,8 @@ class DdlPlan:
         # Only beside a copy is a table called _t_old anything but a table.
         is_work = helped in shadowed or not self._helped(end, Role.RETIRED)
         is_new = self.definition.what == "CREATE TABLE"
-        if helped and (history or (is_new and is_work)) and end not in self.ledger.tables:
+        stays_out = (history and end == start) or (helped and (history or (is_new and is_work)))
+        if stays_out and end not in self.ledger.tables:
             self._helpers[end] = whole
         elif (
             history and self._helped(start, Role.SHADOW) == end and self._swap(end, whole, vacated)
