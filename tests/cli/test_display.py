@@ -35,6 +35,6 @@ def test_a_thousand_tables_fit_and_the_urgent_ones_show(width, height):
 
 def test_names_and_errors_are_text():
     table = TableStatus("[red]s", "[/t]:smile:", "suspended", error="[bold]no\x1b[2J")
-    text = drawn(running(table, error="[/oops]"))
+    text = drawn(running(table, phase="retrying", error="[/oops]"))
     assert r"[red]s.[/t]:smile:: [bold]no\x1b[2J" in text
     assert "[/oops]" in text

@@ -23,6 +23,7 @@ from tailrace.observe.progress import Progress
 from tailrace.observe.sentence import sentence
 from tailrace.pipeline import control
 from tailrace.pipeline.service import Service
+from tailrace.validation.attach import attach as attach_validation
 
 if TYPE_CHECKING:
     from tailrace.cli.live import LiveReporter
@@ -47,6 +48,7 @@ def run_task(
         for warning in (*task.warnings, *takeover.cautions(task.dms_run)):
             log.warning(warning)
         service = Service(task, start_type, until_caught_up)
+        attach_validation(service, task, until_caught_up)
         monitors.attach(service)
         process.imports_done()
         log.info("starting", task=task.name, state_folder=task.state_directory)

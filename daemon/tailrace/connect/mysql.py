@@ -102,7 +102,10 @@ class MySql:
         try:
             with self.explained():
                 async with asyncio.timeout(self._endpoint.connection_timeout):
-                    await self.driver.connect()
+                    try:
+                        await self.driver.connect()
+                    except RuntimeError:  # The driver's, for a link that closed as it opened.
+                        raise ConnectionResetError("the connection was lost") from None
         except Refused as error:
             error.hint = "check the user, its password and its allowed hosts, and SslMode"
             raise
@@ -143,6 +146,11 @@ class MySql:
             if code in _TRANSIENT_CODES:
                 raise TransientError(f"{server}: {reason} (error {code})") from error
             raise Refused(server, code, reason) from None
+        except RuntimeError as error:
+            if "LOAD_LOCAL" not in str(error):
+                raise
+            hint = "take LOAD DATA LOCAL out of AfterConnectScript"
+            raise ActionNeeded(f"{server} asked for a file of this host", hint=hint) from None
         except (OSError, EOFError) as error:
             raise TransientError(f"{server}: {str(error) or 'no answer in time'}") from None
 
