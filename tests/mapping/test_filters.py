@@ -1,9 +1,17 @@
 """Filters give one verdict, in the load's SQL and on changes."""
 
+import asyncio
 import json
+from datetime import date
 
+import pyarrow as pa
 import pytest
 
+from tailrace.config.filters import Filter
+from tailrace.model.arrow import arrow_schema
+from tailrace.source.shares import share_of
+from tailrace.source.verdicts import Judge
+from tests.ddl.test_statements import follow
 from tests.mapping.rules import filtered, ids, mapped, read, where
 from tests.support.kinds import on_sources, on_targets
 from tests.support.task import table_mappings
@@ -105,6 +113,23 @@ def test_every_operator(source, target, make_task):
 @on_sources("mysql", "mariadb")
 def test_every_operator_into_a_database(source, target, make_task):
     check_every_operator(source, target, make_task)
+
+
+def test_numbers_and_dates_are_judged_without_the_source():
+    [created] = follow(
+        "CREATE TABLE t (n INT, price DECIMAL(5,2), day DATE, at DATETIME)"
+    ).alterations
+    table = created.after
+    bounds = {"n": "2", "price": "1.5", "day": "2024-01-02", "at": "2024-01-02"}
+    filters = [Filter.model_validate(where(name, ("gte", low))) for name, low in bounds.items()]
+    days = [date(2024, 1, 1), date(2024, 1, 2), None]
+    numbers = pa.array([1, 2, None], pa.int8())
+    rows = pa.record_batch([numbers, numbers, days, days], list(bounds)).cast(
+        arrow_schema(table.columns)
+    )
+    for each in filters:
+        verdicts = Judge(pool=None).admits(table, share_of(table, [[each]], None), rows)
+        assert asyncio.run(verdicts).tolist() == [False, True, False]
 
 
 def test_filters_combine_and_a_changed_one_needs_a_reload(source, target, make_task):

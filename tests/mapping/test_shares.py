@@ -5,9 +5,11 @@ import pytest
 from tests.mapping.rules import RANGES, filtered, ids, listing, mapped, read, retype, rule, where
 from tests.support.equality import assert_equal
 from tests.support.kinds import on_sources, on_targets
+from tests.support.task import table_mappings
 
 DROP = {"FullLoadSettings": {"TargetTablePrepMode": "DROP_AND_CREATE"}}
-EACH_KIND = on_targets("postgres", "mysql", "file-parquet")
+SLOW = [pytest.param(kind, marks=pytest.mark.slow) for kind in ("mariadb", "s3-parquet")]
+EACH_KIND = on_targets("postgres", "mysql", "file-parquet", *SLOW)
 
 
 def reload(task, table="t", expect=0):
@@ -182,7 +184,7 @@ def test_a_share_is_found_through_the_rules_or_left_alone(source, target, sharer
     assert "NULL and the zero date" in tasks[0].table_status("dated")["error"]
 
 
-@on_targets("postgres", "mysql")
+@EACH_KIND
 def test_tasks_that_start_together_share_a_busy_table(source, target, sharer):
     source.sql("CREATE TABLE t (id INT PRIMARY KEY, n INT, UNIQUE (n))")
     source.insert("t", [(n, n) for n in range(3000)])
@@ -196,9 +198,30 @@ def test_tasks_that_start_together_share_a_busy_table(source, target, sharer):
         task.start()
     for n in range(0, 3000, 100):
         source.sql(f"UPDATE t SET n = -n - 1 WHERE id = {n}; DELETE FROM t WHERE id = {n + 1}")
+    tasks[0].wait_until(lambda: tasks[0].events("load started"))
+    tasks[0].kill()
+    tasks[0].start()
     for task in tasks:
-        task.wait_streaming()
+        task.wait_for_status(lambda status: status["phase"] == "streaming")
     for task in tasks:
         task.stop()
         task.catch_up()
     assert_equal(source, target)
+
+
+def test_a_cdc_task_carries_on_with_a_loaded_share(source, target, sharer):
+    source.sql(f"""
+        CREATE TABLE t (id INT PRIMARY KEY) {RANGES}; INSERT INTO t VALUES (1), (11);
+        CREATE TABLE k (id INT PRIMARY KEY) PARTITION BY KEY () PARTITIONS 2;
+        INSERT INTO k VALUES (1), (2), (3), (4)""")
+    for name, ranged, keyed in (("one", "a", "p0"), ("two", "b", "p1")):
+        rules = [listing(source, "t", ranged), listing(source, "k", keyed)]
+        sharer(name, *rules, MigrationType="full-load").run()
+    assert_equal(source, target)
+    start = "{}:{}".format(*source.sql("SHOW BINARY LOG STATUS")[0])
+    source.sql("INSERT INTO t VALUES (2), (12); DELETE FROM t WHERE id = 11")
+    follower = sharer("three", *rules, MigrationType="cdc", CdcStartPosition=start)
+    assert "partitioned by KEY" in follower.catch_up(expect=2).stderr
+    follower.configure(TableMappings=table_mappings(source.name, "t", rules=rules[:1]))
+    follower.catch_up()
+    assert ids(target, "t") == [1, 12]

@@ -133,6 +133,8 @@ def _to_decimal(values: pa.Array, old: Column, wanted: pa.DataType) -> pa.Array:
         values = values.cast(TEXT)
         if not pc.match_substring_regex(values, r"^-?\d{1,20}(\.\d{1,18})?$").false_count:
             values = values.cast(pa.decimal128(38, 18))
+    if values.type != TEXT and _only_widens(values, wanted):
+        return values.cast(wanted, safe=False)
     # Arrow doesn't notice every overflow, so it gets only what fits in 76 digits on the way.
     if values.type != TEXT and values.type.precision + wanted.scale - values.type.scale <= 76:
         wide = values.cast(pa.decimal256(values.type.precision, values.type.scale))
@@ -141,6 +143,12 @@ def _to_decimal(values: pa.Array, old: Column, wanted: pa.DataType) -> pa.Array:
     step = Decimal(1).scaleb(-wanted.scale)
     exact = [None if n is None else _EXACT.quantize(n, step) for n in _decimals(values)]
     return pa.array(exact, wanted)
+
+
+def _only_widens(values: pa.Array, wanted: pa.DataType) -> bool:
+    room = 10 ** (wanted.precision - wanted.scale)
+    least, most = pc.min_max(values).as_py().values()
+    return bool(values.type.scale <= wanted.scale and -room < least and most < room)
 
 
 def _decimals(values: pa.Array) -> list[Decimal | None]:
@@ -154,6 +162,9 @@ def _to_real(values: pa.Array, old: Column, wanted: pa.DataType) -> pa.Array:
         result = values.cast(wanted)
         _require(pc.equal(result.cast(values.type), values))
         return result
+    if old.kind in WHOLE_KINDS:
+        with suppress(pa.ArrowInvalid):  # Past the range in which a float has every integer.
+            return values.cast(wanted)
     # A decimal number is kept if the float prints as that number.
     texts = to_text(values, old)
     _require(pc.match_substring_regex(texts, _NUMBER))
