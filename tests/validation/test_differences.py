@@ -109,6 +109,22 @@ def test_what_others_did_to_a_loaded_target_is_found(source, target, make_task):
     assert_equal(source, target, ["t", "twice"])
 
 
+@pytest.mark.slow
+def test_more_differences_than_fit_in_memory_are_counted_and_repaired(source, target, task):
+    source.sql(
+        """CREATE TABLE t (id INT PRIMARY KEY, s VARCHAR(200));
+        SET cte_max_recursion_depth = 1000000;
+        INSERT INTO t WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 4e5)
+        SELECT i, REPEAT(MD5(i), 4) FROM n"""
+    )
+    task.catch_up()
+    target.sql("DELETE FROM t WHERE id % 4 = 0; UPDATE t SET s = upper(s) WHERE id % 4 = 1")
+    table = validate(task, expect=3)["t"]
+    assert (table["missing"], table["differing"], len(table["differences"])) == (1e5, 1e5, 1000)
+    assert validate(task, "--repair")["t"]["repaired"] == 2e5
+    assert_equal(source, target)
+
+
 DIALECT = {
     "CsvDelimiter": "||",
     "CsvRowDelimiter": "~\n",

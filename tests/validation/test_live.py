@@ -114,6 +114,23 @@ def test_random_cascades_raise_no_alarm(source, target, task):
             assert "different" not in states(validate(task, expect=None)).values()
 
 
+def test_partial_row_images_raise_no_alarm(source, target, task):
+    source.sql("CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT); INSERT INTO t VALUES (1, 1, 1)")
+    task.catch_up()
+    source.sql("SET binlog_row_image = MINIMAL; UPDATE t SET a = 2")
+    assert states(validate(task, "--repair", expect=2)) == {"t": "not-validated"}
+    assert target.rows("t") == [(1, 1, 1)]
+
+
+def test_a_target_that_was_cut_over_is_not_repaired(source, target, task):
+    source.sql("CREATE TABLE t (id INT PRIMARY KEY)")
+    task.catch_up()
+    task.command("cutover")
+    target.sql("INSERT INTO t VALUES (1)")
+    assert "cut over" in task.command("validate", "--repair", expect=2).stderr
+    assert flaws(validate(task, expect=3)["t"]) == [("extra", "1", 1)]
+
+
 def failures(target):
     return sorted(
         target.sql(

@@ -37,6 +37,7 @@ def test_values_are_compared_and_repaired_as_the_rules_make_them(source, target,
     assert not tables["soft"]["repaired"]
     mended = rules.read(target, "copy")[1]
     assert (mended["n"], mended["twice"], len(mended["secret"])) == ("4", "8", 64)
+    assert mended["op"] == "INSERT"
 
     task.configure(TableMappings=rules.mapped(source))
     assert "rules" in validate(task, expect=2)["t"]["reason"]
@@ -84,3 +85,13 @@ def test_files_without_a_load_answer_for_their_own_rows(source, target, make_tas
     assert states(validate(task)) == {"t": "equal"}
     unlogged(source, "UPDATE t SET v = 4")
     assert flaws(validate(task, expect=3)["t"]) == [("differing", "2", 1, "v")]
+
+
+def test_skipped_lobs_are_not_compared_but_are_repaired(source, target, make_task):
+    task = make_task(ReplicationTaskSettings={"ValidationSettings": {"SkipLobColumns": True}})
+    source.sql("CREATE TABLE t (id INT PRIMARY KEY, v INT, b LONGBLOB)")
+    source.sql("INSERT INTO t VALUES (1, 1, 'a'), (2, 2, 'b')")
+    task.catch_up()
+    target.sql("UPDATE t SET b = 'wrong', v = 2")
+    assert flaws(validate(task, "--repair")["t"], "repairs") == [("differing", "1", 1, "v")]
+    assert target.rows("t") == [(1, 1, b"a"), (2, 2, b"wrong")]

@@ -124,6 +124,11 @@ class Service:
             await asyncio.sleep(1)
 
     def _save(self, status: Status) -> None:
+        if (last := self._last) and status.complete_until is None and not self._ready:
+            kept = (
+                ("retention", "retention_seconds", "complete_until") if last.complete_until else ()
+            )
+            status = replace(status, **{name: getattr(last, name) for name in kept})
         if self._last and not status.tables and not self._ready:
             position = status.position or self._last.position
             status = replace(status, tables=self._last.tables, position=position)

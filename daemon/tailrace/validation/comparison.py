@@ -18,7 +18,7 @@ from tailrace.model.reader import Found, Part, Snapshot
 from tailrace.model.source import SegmentReader
 from tailrace.pipeline.context import Context
 from tailrace.pipeline.loader import together
-from tailrace.validation.entries import VALUE, Hasher, Ints, Side, sides, streams
+from tailrace.validation.entries import VALUE, Hasher, Ints, Side, add_sizes, sides, streams
 from tailrace.validation.residue import Differences, Flaw, residue
 from tailrace.validation.specimens import Specimens
 from tailrace.validation.tally import Tally
@@ -83,8 +83,8 @@ class Comparison:
         tags = np.concatenate([differences["expected_tag"], differences["actual_tag"]])[hashes != 0]
         specimens = Specimens(self.view, hashes[hashes != 0])
 
-        def keep(found: Found, entries: Ints, _: Side) -> None:
-            specimens.offer(found, entries[:, VALUE])
+        def keep(found: Found, entries: Ints, side: Side) -> None:
+            specimens.offer(found, entries[:, VALUE], is_stored=side >= Side.TARGET)
 
         numbers = np.unique(streams(tags[sides(tags) == Side.SOURCE]))
         await self._read_segments(numbers.tolist(), [self._source.read] * self.bench.workers, keep)
@@ -158,6 +158,9 @@ class Comparison:
             compared = Found(rows, ops=found.ops)
 
         def work() -> None:
-            sink(found, self.hasher.entries(compared, self.view.key, side, stream), side)
+            entries = self.hasher.entries(compared, self.view.key, side, stream)
+            for name in set(found.rows.schema.names).difference(self.view.columns):
+                add_sizes(entries, found.rows.column(name))
+            sink(found, entries, side)
 
         await asyncio.to_thread(work)

@@ -9,13 +9,16 @@ from collections.abc import Sequence
 from enum import IntEnum
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
+from tailrace.model.arrow import stored_bytes
 from tailrace.model.reader import Found
 from tailrace.validation.hashing import absorb
 
 Ints = NDArray[np.int64]
 KEY, VALUE, TAG = range(3)
+_LARGEST = 2**30
 
 
 class Side(IntEnum):
@@ -35,6 +38,13 @@ def sides(tags: Ints) -> Ints:
 
 def streams(tags: Ints) -> Ints:
     return tags >> 4 & (2**28 - 1)
+
+
+def add_sizes(entries: Ints, values: pa.Array) -> None:
+    """Count a column that goes with the rows, though it is not compared."""
+    if values.type in (pa.large_string(), pa.large_binary()):
+        total = sizes(entries[:, TAG]) + np.diff(stored_bytes(values)[0])
+        entries[:, TAG] = np.minimum(total, _LARGEST) << 32 | entries[:, TAG] & (2**32 - 1)
 
 
 def sizes(tags: Ints) -> Ints:
@@ -57,7 +67,7 @@ class Hasher:
             if count == (len(key) or len(names)):
                 entries[:, KEY] = hashes
         entries[:, VALUE] = hashes
-        entries[:, TAG] = np.minimum(size, 2**30) << 32 | (stream << 4 | side << 2)
+        entries[:, TAG] = np.minimum(size, _LARGEST) << 32 | (stream << 4 | side << 2)
         if found.ops is not None:
             entries[:, TAG] |= found.ops
         return entries

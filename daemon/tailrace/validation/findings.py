@@ -18,7 +18,7 @@ from tailrace.validation.trail import Gaps
 
 # So many differences, with their rows, are held at once. Any more are only counted.
 _MOST_HELD = 500_000
-_MOST_BYTES = 48 << 20
+_MOST_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Findings:
         self.counts = np.zeros(len(Flaw), np.int64)
         self.unsettled = 0
         self.held: Differences = np.zeros(0, DIFFERENCE)
-        self.holds_all = True
+        self.keys: Ints | None = np.zeros(0, np.int64)  # Of all differences, unless too many.
         self.certain: Differences = self.held  # Those whose rows are among the specimens.
         self.specimens: Specimens | None = None
         self._earlier, self._exact = earlier, exact
@@ -67,16 +67,17 @@ class Findings:
     def _judge(self, found: Differences) -> None:
         if self._earlier and self._earlier.keys is not None:
             found = found[np.isin(found["key"], self._earlier.keys)]
+        if self.keys is not None:
+            has_room = len(self.keys) + len(found) <= _MOST_HELD
+            self.keys = np.append(self.keys, found["key"]) if has_room else None
         if self.comparison.gaps.images or not self._exact:
             self.unsettled += int(found["copies"][found["touched"]].sum())
-            self.holds_all &= not found["touched"].any()
             found = found[~found["touched"]]
         costs = sizes(found["expected_tag"]) + sizes(found["actual_tag"])
         before = self._bytes + np.cumsum(costs) - costs
         room = min(int(before.searchsorted(_MOST_BYTES)), _MOST_HELD - len(self.held))
         self._bytes += int(costs[:room].sum())
         self.held = np.concatenate([self.held, found[:room]])
-        self.holds_all &= room == len(found)
         self._count(found[room:], self._doubtful(found[room:]))
 
     def _doubtful(self, found: Differences) -> Mask:

@@ -22,13 +22,14 @@ class Specimens:
         self._places = np.full(len(self._wanted), -1)
         self._unfit: dict[str, Mask] = {}
         self._batches = [pa.RecordBatch.from_pylist([], arrow_schema(view.mapped.columns))]
-        self._count = 0
+        self._count = self._from_source = 0
         self._lock = threading.Lock()
 
     def _index(self, hashes: Ints) -> Ints:
         return self._wanted.searchsorted(hashes).clip(max=len(self._wanted) - 1)
 
-    def offer(self, found: Found, hashes: Ints) -> None:
+    def offer(self, found: Found, hashes: Ints, *, is_stored: bool) -> None:
+        """The source's rows come first."""
         index = self._index(hashes)
         with self._lock:
             rows = np.flatnonzero((self._wanted[index] == hashes) & (self._places[index] < 0))
@@ -40,6 +41,7 @@ class Specimens:
                 self._unfit.setdefault(name, np.zeros(len(self._wanted), np.bool_))[index] = mask
             self._places[index] = self._count + np.arange(len(index))
             self._count += len(index)
+            self._from_source += 0 if is_stored else len(index)
             self._batches.append(found.rows)
 
     async def finish(
@@ -47,7 +49,8 @@ class Specimens:
     ) -> None:
         self._rows = pa.concat_batches(self._batches)
         self._batches.clear()
-        self._compared = await as_stored(self._rows.select(self._view.columns))
+        rows, split = self._rows.select(self._view.columns), self._from_source
+        self._compared = pa.concat_batches([await as_stored(rows[:split]), rows[split:]])
 
     def has(self, hashes: Ints) -> Mask:
         """The hash 0 stands for no row, which is never lacking."""

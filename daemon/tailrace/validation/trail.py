@@ -66,7 +66,8 @@ class Trail:
                 for subscription in subscriptions:
                     self._source.unsubscribe(subscription.schema.name)
         if has_ddl:
-            for fault in (await self._source.survey([view.table.schema], start, end)).faults:
+            survey = await self._source.survey([view.table.schema], start, end, view.table.defined)
+            for fault in survey.faults:
                 raise Unreplayable(name, fault.message)
 
     def _subscriptions(self, table: TableSchema) -> list[Subscription]:

@@ -119,6 +119,7 @@ class Validator:
             return {}
         ledger = await self.require_started()
         self._registry = await read_registry(self.context.target)
+        self.context.shared = {place: list(tasks) for place, tasks in self._registry.items()}
         if ledger.position and not self._is_running():
             tables = [t.schema for t in ledger.tables.values() if t.phase is Phase.STREAMING]
             with suppress(LogLost):  # Each table will say so.
@@ -281,5 +282,4 @@ async def _suspects(earlier: Findings, start: Position) -> Suspects:
     touches = Touches(earlier.comparison, held["key"])
     await touches.read_to(start)
     standing = signatures(held[~touches.before(start, held["key"])])
-    keys = held["key"] if earlier.holds_all else None
-    return Suspects(earlier.comparison.hasher, keys, standing, touches.gaps)
+    return Suspects(earlier.comparison.hasher, earlier.keys, standing, touches.gaps)

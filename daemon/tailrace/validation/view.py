@@ -15,6 +15,7 @@ from tailrace.mapping.values import ValueMapper
 from tailrace.model.arrow import arrow_type
 from tailrace.model.changes import Changes
 from tailrace.model.errors import BadValue, TableError
+from tailrace.model.notes import require_columns
 from tailrace.model.progress import Claim, TableState
 from tailrace.model.reader import Found
 from tailrace.model.schema import Action
@@ -100,6 +101,7 @@ class View:
         if not (share := self.table.share):
             return changes
         try:
+            require_columns(changes.rows, share.columns, "the filter")
             inside = await self._context.source.admits(self.table.schema, share, changes.rows)
         except BadValue as bad:
             raise TableError(self.table.name, str(bad), hint=bad.hint) from None
@@ -113,10 +115,10 @@ class View:
         return found.take(np.flatnonzero(inside))
 
     def widened(self, found: Found) -> Found:
-        """With NULL for the columns that are not compared."""
-        rows, names = found.rows, self.mapped.column_names
+        """With NULL for the columns that were not read."""
+        rows, names, held = found.rows, self.mapped.column_names, found.rows.schema.names
         arrays = [
-            rows.column(c.name) if c.name in self.columns else pa.nulls(len(rows), arrow_type(c))
+            rows.column(c.name) if c.name in held else pa.nulls(len(rows), arrow_type(c))
             for c in self.mapped.columns
         ]
         return replace(found, rows=pa.record_batch(arrays, names))
