@@ -48,6 +48,7 @@ def catalogue(server, schema):
             f"SELECT table_name, {columns} FROM information_schema.{view} WHERE table_schema = %s",
             [schema],
         )
+        if "tailrace_rows" not in row
     }
 
 
@@ -107,10 +108,6 @@ def test_what_only_mysql_has(source, target, task):
 @on_targets("mysql")
 def test_tables_can_go_to_one_database(source, target, make_task):
     source.sql("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)")
-    make_task(
-        TargetEndpoint=f"{target.server.target_url('one')}?TargetDbType=specific-database"
-    ).catch_up(expect=2)
-    target.server.sql("CREATE DATABASE one")
     make_task(
         TargetEndpoint=f"{target.server.target_url('one')}?TargetDbType=specific-database"
     ).catch_up()

@@ -237,6 +237,8 @@ class UsersTable:
         if name != field.sql or declared != was:
             self._change.refuse_among_others(f"changed the column {old.name}")
         if (declared, rest) != (was, had):
+            if "\ufffd" in rest:  # MariaDB prints a binary default as it is.
+                raise self._change.refusal(f"the default of {field.name} can't be read back")
             return f"CHANGE {field.sql} {name} {declared}{rest}"
         return f"RENAME COLUMN {field.sql} TO {name}" if name != field.sql else ""
 

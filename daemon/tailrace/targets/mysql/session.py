@@ -7,7 +7,7 @@ nothing here opens one, whatever name the server asks for.
 import asyncio
 import re
 from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from asyncmy.constants import CLIENT, COMMAND
@@ -26,8 +26,7 @@ _BUFFER_BYTES, _FILE_PACKET_BYTES = 64 << 10, 256 << 10
 _SETTINGS = """
     SET sql_mode = 'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES,NO_ENGINE_SUBSTITUTION',
         foreign_key_checks = 0, unique_checks = 1, sql_safe_updates = 0, sql_notes = 1,
-        sql_big_selects = 1, innodb_lock_wait_timeout = 600, completion_type = 0, @tailrace = 1
-        /*!80030 , sql_generate_invisible_primary_key = 0 */;
+        sql_big_selects = 1, innodb_lock_wait_timeout = 600, completion_type = 0, @tailrace = 1;
     SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED"""
 # The server's own texts for these quote the row's values.
 _VALUE_FAULTS = {
@@ -100,6 +99,9 @@ class Session:
             ((local_infile, packet),) = await session.rows(
                 f"{_SETTINGS}; SELECT @@local_infile, @@max_allowed_packet"
             )
+            # It takes a privilege. Without that, a table with no key may get a hidden one.
+            with suppress(Refused):
+                await session.run("SET sql_generate_invisible_primary_key = 0")
         except BaseException:
             connection.abort()
             raise

@@ -21,9 +21,11 @@ from tailrace.model.rejection import is_control_table
 from tailrace.model.schema import Index, TableName, TableSchema
 from tailrace.model.status import Finding, gone
 from tailrace.model.target import Existing, Preparation, Step, Traits
-from tailrace.targets.alterations import net_changes, staging_name
+from tailrace.targets.alterations import net_changes, staging_name, staging_prefix
+from tailrace.targets.handover import Handover
 from tailrace.targets.mysql import ddl, indexes, journal, preflight
 from tailrace.targets.mysql.control import Control, create_schema, has_table
+from tailrace.targets.mysql.handover import plan
 from tailrace.targets.mysql.keyless import row_index
 from tailrace.targets.mysql.layout import Layout, read_layout
 from tailrace.targets.mysql.scripts import Place, Script, staging_schema
@@ -319,6 +321,22 @@ class MySqlTarget:
             script = Script(session, self._dialect, self._place, self._streams)
             await script.promote([(table, self._staging_place(table.name)) for table in tables])
             await journal.Journal(session, self._control).run(script.statements, records)
+
+    async def plan_handover(self, handover: Handover) -> None:
+        staging = self._control.schema, staging_prefix(self._task)
+        async with self._pool.borrow() as session:
+            await plan(session, self._dialect, self._place, handover, staging)
+
+    async def perform(self, table: TableName, sql: str) -> None:
+        async with self._pool.borrow() as session:
+            await self._control.fence(session, {})
+            with blaming(table):
+                await session.run(sql, patient=True)
+
+    async def finds(self, table: TableName, query: str) -> bool:
+        async with self._pool.borrow() as session:
+            with blaming(table):
+                return bool((await session.run(query, patient=True)).rows)
 
     async def apply(
         self,

@@ -99,4 +99,6 @@ async def create_schema(session: Session, name: str) -> None:
     """Within a transaction. IF NOT EXISTS alone needs the right to create, and can race."""
     missing = "SELECT NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1)"
     if await session.value(missing, name):
-        await session.execute(f"{CREATING}; CREATE SCHEMA IF NOT EXISTS {quote(name)}")
+        await session.execute(CREATING)
+        if await session.value(missing, name):
+            await session.execute(f"CREATE SCHEMA {quote(name)}")

@@ -20,9 +20,11 @@ from tailrace.model.rejection import is_control_table
 from tailrace.model.schema import TableName, TableSchema
 from tailrace.model.status import Finding, gone
 from tailrace.model.target import Existing, Preparation, Step, Traits
-from tailrace.targets.alterations import Change, net_changes, staging_name
+from tailrace.targets.alterations import Change, net_changes, staging_name, staging_prefix
+from tailrace.targets.handover import Handover
 from tailrace.targets.postgres import ddl
 from tailrace.targets.postgres.control import CREATING, Control, create_schema
+from tailrace.targets.postgres.handover import Planner
 from tailrace.targets.postgres.indexes import Indexes, secondary_indexes
 from tailrace.targets.postgres.layout import Layout, read_layout
 from tailrace.targets.postgres.preflight import check_server, check_table
@@ -321,6 +323,19 @@ class PostgresTarget:
                         is_ours=table.claim is Claim.TABLE,
                     )
                     await self._forget(session, table.name)
+
+    async def plan_handover(self, handover: Handover) -> None:
+        async with self._session() as session:
+            planner = Planner(session, self._place, handover)
+            await planner.plan(self._control.schema, staging_prefix(self._task))
+
+    async def perform(self, table: TableName, sql: str) -> None:
+        async with self._transaction(table) as session:
+            await session.execute(sql)
+
+    async def finds(self, table: TableName, query: str) -> bool:
+        async with self._session(table) as session:
+            return bool(await session.fetch(query))
 
     async def apply(
         self,
