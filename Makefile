@@ -5,9 +5,12 @@ BENCH_ARGS ?=
 CHAOS_ARGS ?=
 SOAK_ARGS ?=
 
+# Where no bytecode is cached, each start of the command takes twice as long.
+unexport PYTHONDONTWRITEBYTECODE
+
 BIN := $(VENV)/bin
 PINS := tests/requirements
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header \
 	--no-annotate pyproject.toml $(PINS)/demo.in
 

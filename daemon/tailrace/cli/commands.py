@@ -219,3 +219,23 @@ def validate(
     from tailrace.cli.validate import validate_task
 
     return validate_task(task, flags, repair, remove_extra, as_json)
+
+
+@_task_command
+def cutover(
+    flags: "Flags",
+    task: TaskArgument = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the plan. Writes nothing.")
+    ] = False,
+    skip_validation: Annotated[
+        bool, typer.Option("--skip-validation", help="Don't compare the rows.")
+    ] = False,
+    undo: Annotated[
+        bool, typer.Option("--undo", help="Unseal the task, so that it can run again.")
+    ] = False,
+) -> int:
+    """Drain and validate the task, make the target ready for writes, and seal the task."""
+    from tailrace.cli.cutover import cut_over
+
+    return cut_over(task, flags, dry_run, skip_validation, undo)

@@ -7,9 +7,13 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
+import structlog
+
 from tailrace.model.errors import ActionNeeded
 from tailrace.model.schema import TableName
 from tailrace.pipeline import control
+
+log = structlog.get_logger()
 
 FILE_NAME = "requests.json"
 
@@ -40,10 +44,8 @@ class Requests:
         except FileNotFoundError:
             self.pending = []
         except (OSError, ValueError, TypeError):
-            raise ActionNeeded(
-                f"{self._path} can't be read",
-                hint="delete it, and ask for the reload or retry again",
-            ) from None
+            log.warning(f"{self._path} can't be read", hint="ask for any reload or retry again")
+            self.pending = []
 
     @property
     def reloads(self) -> list[Request]:

@@ -12,12 +12,16 @@ from tailrace.source.ddl.columns import read_column
 from tailrace.source.ddl.context import Charset, Server, Session, Unclear
 from tailrace.source.ddl.create import read_printed_table
 from tailrace.source.ddl.parser import Parser
+from tailrace.source.tokens import tokenize
 
 # A generated invisible key is in the binlog, so it has to be in the catalogue.
 CATALOG_SESSION = (
     "SET autocommit = 1 /*!80030 , show_gipk_in_create_table_and_information_schema = 1 */"
 )
 OF_TABLE = "WHERE table_schema = %s AND table_name = %s"
+_BINARY_DEFAULT = re.compile(
+    rb"(?m)^(  `(?:[^`]|``)+` (?:var)?binary\([^'\n]* DEFAULT )('(?:[^'\\]|\\.|'')*')"
+)
 _SERVERS: WeakKeyDictionary[MySql, Server] = WeakKeyDictionary()
 
 
@@ -87,16 +91,27 @@ async def _definition(connection: MySql, name: TableName) -> TableSchema:
     """From SHOW CREATE TABLE, since some servers hide foreign keys from a user who only reads."""
     server = await describe_server(connection)
     try:
-        [row] = await connection.query(f"SHOW CREATE TABLE {quote(*name)}")
+        as_bytes = "/*M! SET STATEMENT character_set_results = binary FOR */"
+        [row] = await connection.query(f"{as_bytes} SHOW CREATE TABLE {quote(*name)}")
     except Refused:  # For a view, it takes a further privilege.
         kind = f"SELECT table_type LIKE '%%VIEW' FROM information_schema.tables {OF_TABLE}"
         if not await connection.value(kind, *name):
             raise
     else:
         if len(row) == 2:  # A view's has more.
-            text = row[1].decode(errors="replace") if isinstance(row[1], bytes) else row[1]
+            text = _printable(row[1]) if isinstance(row[1], bytes) else row[1]
             return read_printed_table(text, name, server)
     return await _view(connection, name, Session(server, printed=True))
+
+
+def _printable(definition: bytes) -> str:
+    """MariaDB prints a binary column's default as it is."""
+
+    def in_hexadecimal(match: re.Match[bytes]) -> bytes:
+        [literal] = tokenize(match[2].decode("latin1"))
+        return b"%sx'%s'" % (match[1], literal.text.encode("latin1").hex().encode())
+
+    return _BINARY_DEFAULT.sub(in_hexadecimal, definition).decode(errors="replace")
 
 
 async def _view(connection: MySql, name: TableName, session: Session) -> TableSchema:
