@@ -148,7 +148,7 @@ def test_a_value_that_the_files_cannot_spell_is_kept(source, target, make_task):
 
 @on_targets("postgres")
 def test_each_kind_of_error_has_its_policy_and_escalates(source, target, make_task):
-    names = ["escalated", "cut", "conflicting", "gone"]
+    names = ["escalated", "cut", "conflicting", "denied"]
     create(source, *names, columns="id INT PRIMARY KEY, n INT, s TEXT")
     errors = {
         "DataErrorPolicy": "LOG_ERROR",
@@ -160,14 +160,18 @@ def test_each_kind_of_error_has_its_policy_and_escalates(source, target, make_ta
     task.catch_up()
     forbid_negatives(target, "escalated")
     target.sql("ALTER TABLE cut ALTER s TYPE varchar(1); INSERT INTO conflicting VALUES (1, 0)")
-    target.sql("REVOKE INSERT ON gone FROM CURRENT_USER")
+    target.sql(
+        """CREATE FUNCTION denied() RETURNS bool LANGUAGE plpgsql
+            AS 'BEGIN RAISE insufficient_privilege; END';
+        ALTER TABLE denied ADD CHECK (denied())"""
+    )
     for n in range(1, 8):
         source.sql(f"INSERT INTO escalated (id, n) VALUES ({n}, {n % 2 - 1})")
     for name in names[1:]:
         source.sql(f"INSERT INTO {name} VALUES (1, 1, 'a'); INSERT INTO {name} VALUES (2, 2, 'bb')")
     task.catch_up(expect=2)
     assert (ids(target, "escalated"), kept_ids(task, "escalated")) == ([1, 3, 5], [2, 4])
-    assert (ids(target, "cut"), kept(task, "cut"), kept(task, "gone")) == ([1], [], [])
+    assert (ids(target, "cut"), kept(task, "cut"), kept(task, "denied")) == ([1], [], [])
     assert_equal(source, target, ["conflicting"])
     streaming = [name for name, table in states(task).items() if table["state"] != "suspended"]
     assert streaming == ["conflicting"]
