@@ -5,6 +5,7 @@ import pytest
 from tests.errors.kept import behaving, control_rows, ids, kept, kept_ids, states
 from tests.support.equality import assert_equal
 from tests.support.kinds import on_targets
+from tests.support.shop import create_shop, shop_writer
 from tests.support.task import table_mappings
 
 LENIENT = "SET sql_mode = 'ALLOW_INVALID_DATES';"
@@ -218,3 +219,35 @@ def test_kills_keep_each_of_many_rejected_rows_once(source, target, make_task):
         task.kill()
     task.catch_up(timeout=180)
     assert (ids(target, "t"), kept_ids(task, "t")) == ([*range(1, 4000, 2)], [*range(0, 4000, 2)])
+
+
+@on_targets("postgres", "mysql")
+def test_cascades_keep_their_order_around_a_kept_row(source, target, make_task):
+    source.sql(
+        """CREATE TABLE parent (id INT PRIMARY KEY);
+        CREATE TABLE t (id INT PRIMARY KEY, n INT, p INT,
+            FOREIGN KEY (p) REFERENCES parent (id) ON DELETE CASCADE ON UPDATE CASCADE);
+        INSERT INTO parent VALUES (1), (2); INSERT INTO t VALUES (1, 1, 1), (2, 2, 2)"""
+    )
+    task = make_task(**behaving(DataErrorPolicy="LOG_ERROR"))
+    task.catch_up()
+    forbid_negatives(target, "t")
+    source.sql(
+        """BEGIN; INSERT INTO t VALUES (3, 3, 1); DELETE FROM parent WHERE id = 1;
+        INSERT INTO parent VALUES (1); INSERT INTO t VALUES (4, 4, 1), (5, -5, 1), (6, 6, 2);
+        UPDATE parent SET id = 9 WHERE id = 2; COMMIT"""
+    )
+    task.catch_up()
+    assert (target.rows("t"), kept_ids(task, "t")) == ([(2, 2, 9), (4, 4, 1), (6, 6, 9)], [5])
+
+
+@pytest.mark.slow
+@on_targets("postgres", "mysql", "s3-csv")
+def test_a_busy_load_under_log_error_is_exact(source, target, make_task):
+    create_shop(source, customers=600)
+    task = make_task(Tailrace={"SegmentRows": 100}, **behaving(DataErrorPolicy="LOG_ERROR"))
+    with shop_writer(source):
+        task.catch_up()
+    task.catch_up()
+    assert_equal(source, target)
+    assert control_rows(task, "awsdms_apply_exceptions") == []

@@ -4,8 +4,10 @@ import boto3
 import pytest
 from moto.server import ThreadedMotoServer
 
+from tailrace.model.alteration import Alteration, Origin
 from tailrace.model.errors import ActionNeeded, TableError
 from tailrace.model.schema import Column, Kind
+from tailrace.model.target import Step
 from tests.files.driver import ID, NOTE, asynchronous, table
 from tests.files.s3_proxy import DENIED
 from tests.support.lake import connect_duckdb
@@ -147,6 +149,19 @@ async def test_tables_are_registered_in_glue(bucket, moto):
         "note string",
         "price decimal(8,2)",
     ]
+
+
+@asynchronous
+async def test_glue_follows_a_new_column_and_a_new_name(bucket, moto):
+    old, new = table("before"), table("after", [ID, NOTE, PRICE])
+    origins = (Origin("id"), Origin("note"), Origin())
+    step = Step(old, Alteration(old.name, old.schema, new.schema, origins, new.name))
+    async with bucket.writing(GlueCatalogGeneration=True) as lake:
+        await lake.create(old, [(1, "a")])
+        await lake.target.alter([step], {})
+    stored = boto3.client("glue", endpoint_url=moto).get_table(DatabaseName="shop", Name="after")
+    assert stored["Table"]["StorageDescriptor"]["Columns"][-1]["Name"] == "price"
+    assert (bucket.rows("shop/after/"), bucket.names("shop/before/")) == ([(1, "a")], [])
 
 
 def test_scripts_keep_names_as_text(bucket):

@@ -237,3 +237,20 @@ def test_a_thousand_tables(source, target, task):
         found = duck.sql(f"SELECT id, parse_path(filename)[-2] FROM '{folder}/*/*.parquet'")
         assert sorted(found.fetchall()) == [(n, f"t{n}") for n in numbers]
     assert unfinished(target) == []
+
+
+@on_targets("file-parquet", "file-csv")
+def test_a_new_column_and_a_dropped_partition_need_no_reload(source, target, task):
+    source.sql(
+        """CREATE TABLE t (id INT PRIMARY KEY) PARTITION BY RANGE (id) (
+            PARTITION low VALUES LESS THAN (3), PARTITION high VALUES LESS THAN MAXVALUE);
+        INSERT INTO t VALUES (1), (2), (3)"""
+    )
+    task.catch_up()
+    source.sql(
+        """ALTER TABLE t ADD note TEXT; INSERT INTO t VALUES (4, 'a,\n"b"');
+        ALTER TABLE t DROP PARTITION low; INSERT INTO t VALUES (1, 'again')"""
+    )
+    task.catch_up()
+    assert_equal(source, target)
+    assert [int(row["id"]) for _, row in target.records("t")] == [1, 2, 3, 4, 1]

@@ -187,7 +187,7 @@ async def test_our_names_sort_after_those_in_a_kept_folder(place):
         await lake.apply([T], [changes(T, ("D", 2, "a"))])
     assert [name for name in place.names() if name not in theirs] == [
         "29990102-000000001.csv",
-        "29990102-000000001.csv",
+        "29990102-000000002.csv",
         "LOAD00000020.csv",
         "p1/LOAD00000003.csv",
     ]

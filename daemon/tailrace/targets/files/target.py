@@ -1,11 +1,8 @@
 """S3, or a local folder, as a target."""
 
-import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing, contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, closing
 from typing import Any
 
 import pyarrow as pa
@@ -21,7 +18,7 @@ from tailrace.model.rejection import is_control_table
 from tailrace.model.schema import TableName, TableSchema
 from tailrace.model.status import Finding
 from tailrace.model.target import Existing, Preparation, Step, Traits
-from tailrace.targets.files import catalog, glue, preflight
+from tailrace.targets.files import catalog, glue, nesting, preflight
 from tailrace.targets.files.alter import Statement
 from tailrace.targets.files.control import read_control_rows, stage_control_rows
 from tailrace.targets.files.csv_format import Dialect
@@ -38,25 +35,15 @@ from tailrace.targets.files.parallel import for_each
 from tailrace.targets.files.replay import Replay
 from tailrace.targets.files.segment import SegmentWriter
 from tailrace.targets.files.shape import Shape
-from tailrace.targets.files.state import Folder, KeyFile, Move
-from tailrace.targets.files.store import Staged, Store
+from tailrace.targets.files.state import Move
+from tailrace.targets.files.store import Store
 from tailrace.targets.files.versions import described, stage_version
 from tailrace.targets.files.window import WindowWriter, op_letters
-from tailrace.targets.files.writer import Lake, blamed_on
+from tailrace.targets.files.writer import Lake
 
 _MIB = 1024 * 1024
 # Rows wait in memory until they fill a row group. The segments that run at once share this.
 _ROW_GROUP_BUDGET = 32 * _MIB
-
-
-@dataclass
-class _Commit:
-    staged: list[Staged]
-    key_files: list[tuple[Folder, list[KeyFile]]] = field(default_factory=list)
-
-
-_outer: ContextVar[_Commit | None] = ContextVar("outer", default=None)
-_rehearsal = ContextVar("rehearsal", default=False)
 
 
 class FilesTarget:
@@ -209,45 +196,10 @@ class FilesTarget:
         if self._glue:
             await glue.register(self._glue, table.name, self._hive_table(table))
 
-    @asynccontextmanager
-    async def together(self, records: Callable[[], RecordUpdate]) -> AsyncIterator[None]:
-        async with self._committing(records) as commit:
-            token = _outer.set(commit)
-            try:
-                yield
-            finally:
-                _outer.reset(token)
+    def together(self, records: Callable[[], RecordUpdate]) -> AbstractAsyncContextManager[None]:
+        return nesting.together(self._journal, records)
 
-    @contextmanager
-    def rehearsing(self) -> Iterator[None]:
-        """This coroutine's calls to `apply` and `load` only raise what their rows would."""
-        token = _rehearsal.set(True)
-        try:
-            yield
-        finally:
-            _rehearsal.reset(token)
-
-    async def _rehearse(self, shape: Shape, rows: pa.RecordBatch) -> None:
-        def convert() -> None:
-            with blamed_on(shape.table.name):
-                self._lake.encodable(shape, shape.loaded_rows(rows, 0))
-
-        if self._endpoint.parquet_timestamp_in_millisecond or not self._endpoint.rfc4180:
-            await asyncio.to_thread(convert)
-
-    @asynccontextmanager
-    async def _committing(self, records: Callable[[], RecordUpdate]) -> AsyncIterator[_Commit]:
-        async with self._journal.staging() as staged:
-            yield (commit := _Commit(staged))
-            if outer := _outer.get():
-                outer.staged += staged
-                outer.key_files += commit.key_files
-                staged.clear()
-                return
-            update = records()
-            for folder, files in commit.key_files:
-                folder.key_files += files
-            await self._journal.commit(update, staged)
+    rehearsing = staticmethod(nesting.rehearsing)
 
     async def load(
         self,
@@ -256,9 +208,9 @@ class FilesTarget:
         batches: AsyncIterator[pa.RecordBatch],
         records: Callable[[], RecordUpdate],
     ) -> None:
-        if _rehearsal.get():
+        if nesting.is_rehearsal.get():
             async for rows in batches:
-                await self._rehearse(self._shape(table.schema), rows)
+                await nesting.rehearse(self._lake, self._shape(table.schema), rows)
             return
         prefix, series = self._layout.prefix(table.name), load_series(segment)
         folder = self._journal.folder(prefix)
@@ -274,7 +226,7 @@ class FilesTarget:
         if self._endpoint.use_task_start_time_for_full_load_timestamp:
             stamp = min(stamp, self._started)
         keeps_keys = self._streams and bool(table.schema.key)
-        async with self._committing(records) as commit:
+        async with nesting.committing(self._journal, records) as commit:
             shape = self._shape(table.schema)
             writer = SegmentWriter(self._lake, shape, commit.staged, stamp, keeps_keys=keeps_keys)
             key_files = await writer.write(batches, next_key, self._max_file_bytes)
@@ -315,16 +267,16 @@ class FilesTarget:
         parts: AsyncIterator[list[Changes]],
         records: Callable[[], RecordUpdate],
     ) -> None:
-        if _rehearsal.get():
+        if nesting.is_rehearsal.get():
             async for part in parts:
                 for changes in part:
                     schema = tables[changes.table].schema
                     written = changes.take(op_letters(changes, schema.key).nonzero()[0])
-                    await self._rehearse(self._shape(schema, True), written.rows)
+                    await nesting.rehearse(self._lake, self._shape(schema, True), written.rows)
             return
         lake = self._lake
         with closing(Replay(lake, self._task.state_directory)) as replay:
-            async with self._committing(records) as commit:
+            async with nesting.committing(self._journal, records) as commit:
                 writer = WindowWriter(lake, tables, self._shape, commit.staged, replay)
                 async for part in parts:
                     for changes in part:
