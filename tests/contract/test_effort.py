@@ -1,0 +1,63 @@
+"""How much the target has to do, by its own counters."""
+
+from tests.support.equality import assert_equal
+from tests.support.kinds import on_targets
+from tests.support.waiting import wait_until
+
+ROWS = 20_000
+
+
+def mysql_counter(target, *names):
+    found = target.server.sql("SHOW GLOBAL STATUS WHERE variable_name IN %s", [names])
+    return sum(int(value) for _, value in found)
+
+
+def rows_read(target):
+    if target.kind != "postgres":
+        return mysql_counter(target, "Handler_read_rnd_next", "Handler_read_next")
+    # A session's counts are published at the latest when it ends.
+    sessions = "SELECT 1 FROM pg_stat_activity WHERE datname = %s"
+    wait_until(lambda: not target.server.sql(sessions, [target.database]), 60, "sessions to end")
+    read = "SELECT seq_tup_read + coalesce(idx_tup_fetch, 0) FROM pg_stat_user_tables"
+    return target.sql(f"{read} WHERE relname = 't'")[0][0]
+
+
+@on_targets("postgres", "mysql", "mariadb")
+def test_a_keyless_table_is_not_scanned(source, target, task):
+    source.sql("CREATE TABLE t (name VARCHAR(40), note TEXT, at DATETIME)")
+    source.insert("t", ((f"name {n // 2}", None, "2024-01-02") for n in range(ROWS)))
+    task.catch_up()
+    before = rows_read(target)
+    source.sql("DELETE FROM t WHERE name = 'name 9000' LIMIT 1")
+    task.catch_up()
+    source.sql("UPDATE t SET note = 'x' WHERE name LIKE 'name 99_'")
+    task.catch_up()
+    assert rows_read(target) - before < ROWS / 2
+    assert assert_equal(source, target) == {"t": ROWS - 1}
+
+
+@on_targets("mysql")
+def test_cascades_among_other_changes_take_few_statements(source, target, task):
+    actions = "ON DELETE CASCADE ON UPDATE CASCADE"
+    tables = {"customers": None, "orders": "customers", "items": "orders"}
+    tables |= {"posts": None, "tags": "posts", "codes": None, "uses": "codes"}
+    for name, parent in tables.items():
+        reference = f", FOREIGN KEY (up) REFERENCES {parent} (id) {actions}" if parent else ""
+        source.sql(f"CREATE TABLE {name} (id INT PRIMARY KEY, up INT, u INT UNIQUE{reference})")
+        source.insert(name, ((id, id, id) for id in range(200)))
+    task.catch_up()
+    source.sql("BEGIN")
+    for old, new in zip(range(200), range(1000, 1200), strict=True):
+        source.sql(
+            f"""INSERT INTO customers VALUES ({new}, 0, {new});
+            INSERT INTO orders VALUES ({new}, {new}, {new});
+            INSERT INTO items VALUES ({new}, {new}, {new}); DELETE FROM customers WHERE id = {old};
+            REPLACE INTO posts VALUES ({old}, 1, {old});
+            INSERT INTO tags VALUES ({new}, {old}, {old});
+            UPDATE codes SET id = {new} WHERE id = {old}"""
+        )
+    source.sql("COMMIT")
+    before = mysql_counter(target, "Com_delete_multi", "Com_update_multi")
+    task.catch_up()
+    assert 0 < mysql_counter(target, "Com_delete_multi", "Com_update_multi") - before < 20
+    assert set(assert_equal(source, target).values()) == {200}
