@@ -279,3 +279,31 @@ def test_check_reports_every_problem_at_once(source, make_task):
         ]
         assert [finding["fatal"] for finding in about] == [fatal], (says, findings)
     assert not any(f"rule {len(rules) + 1}" in finding["message"] for finding in findings)
+
+
+def test_a_partial_row_image_is_mapped_or_refused(source, target, make_task):
+    for table in ("masked", "computed", "filtered", "entering"):
+        source.sql(f"""
+            CREATE TABLE {table} (id INT PRIMARY KEY, n INT, s VARCHAR(9));
+            INSERT INTO {table} VALUES (1, 1, 'a1'), (-1, 1, 'a1')""")
+    rules = [
+        rule("rename", "masked", "s", value="t"),
+        rule("data-masking-digits-mask", "masked", "s", value="#"),
+        add("computed", "copy", "$s"),
+        filtered(source, "filtered", where("s", ("notnull",))),
+        filtered(source, "entering", where("id", ("gte", 1))),
+    ]
+    task = make_task(TableMappings=mapped(source, *rules))
+    task.catch_up()
+    source.sql("""
+        SET binlog_row_image = MINIMAL;
+        UPDATE masked SET n = 2 WHERE id = 1; UPDATE masked SET s = 'b2' WHERE id = -1;
+        UPDATE computed SET n = 2; UPDATE filtered SET n = 2;
+        UPDATE entering SET id = 2 WHERE id = -1""")
+    task.catch_up(expect=None)
+    assert read(target, "masked") == [{"id": -1, "n": 1, "t": "b#"}, {"id": 1, "n": 2, "t": "a#"}]
+    errors = {t["table"]: t["error"] for t in task.status()["tables"] if t["error"]}
+    assert set(errors) == {"computed", "filtered", "entering"}
+    assert all("only part of a row" in error for error in errors.values())
+    assert [row["copy"] for row in read(target, "computed")] == ["a1", "a1"]
+    assert len(read(target, "filtered")) == 2 and len(read(target, "entering")) == 1
