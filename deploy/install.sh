@@ -29,20 +29,21 @@ has_python() {
     "$1" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
 }
 
+# The system's own, since the units can't see one in a home folder.
 install_python() {
     # shellcheck disable=SC1091
     system=$(. "$root/etc/os-release" && echo "$ID ${VERSION_ID-}")
     case $system in
     "amzn 2" | "debian 1"[01] | "ubuntu 1"* | "ubuntu 2"[0-2].*) python= ;;
-    "amzn "*) python=python3.11 ;;
-    "debian "* | "ubuntu "*) python=python3 ;;
+    "amzn "*) python=/usr/bin/python3.11 ;;
+    "debian "* | "ubuntu "*) python=/usr/bin/python3 ;;
     *) python= ;;
     esac
     [ -n "$python" ] ||
         fail "$system is not supported; use Amazon Linux 2023, Debian 12 or Ubuntu 24.04, or later"
     if [ -z "$root" ] && has_python "$python"; then
         return
-    elif [ "$python" = python3.11 ]; then
+    elif [ "${system% *}" = amzn ]; then
         on_host dnf install -y python3.11
     else
         on_host apt-get update

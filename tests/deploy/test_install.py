@@ -4,7 +4,6 @@ import os
 import pwd
 import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -75,7 +74,8 @@ def test_a_user_who_cannot_write_to_the_package_runs_the_main_job(source, target
         home.mkdir()
         os.chown(home, nobody.pw_uid, nobody.pw_gid)
         run("git", "clone", "--quiet", REPOSITORY, folder / "clone")
-        run(sys.executable, "-m", "venv", folder / "venv", env=environment)
+        # The tests' own Python may be in root's home.
+        run("/usr/bin/python3", "-m", "venv", folder / "venv", env=environment)
         pip, package = folder / "venv/bin/pip", f"git+file://{folder}/clone"
         if form == "wheel":
             run(pip, "wheel", "--no-deps", "-w", folder, folder / "clone", env=environment)

@@ -51,7 +51,7 @@ class Status:
     source_lag_seconds: float | None = None  # The age of the oldest one that is not yet read.
     silent_seconds: float | None = None  # Since the source last sent an event or a heartbeat.
     stalled_seconds: float = 0  # For how long work has been due, and none has been done.
-    limited_by: str | None = None  # "source", "target" or "tailrace". None if it keeps up.
+    limited_by: str | None = None  # "source", "target", "tailrace" or "throttle", if anything.
 
     retention_seconds: float | None = None  # How long the source keeps its log.
     retention: str = "unknown"  # Or "limited", with those seconds, or "unlimited".

@@ -25,11 +25,11 @@ class Stopwatch:
         self.open = 0
         self._ends_less_starts = 0.0
 
-    def start(self) -> None:
+    def __enter__(self) -> None:
         self.open += 1
         self._ends_less_starts -= time.monotonic()
 
-    def stop(self) -> None:
+    def __exit__(self, *_: object) -> None:
         self.open -= 1
         self._ends_less_starts += time.monotonic()
 
@@ -71,6 +71,7 @@ class Gauges:
         self.applying_since: float | None = None
         self.segments = Stopwatch()
         self.segment_reads = Stopwatch()  # The part of that spent waiting for the source.
+        self.pacing = Stopwatch()  # The part of that spent keeping to MaxLoadMBps.
 
     def heard(self, piece: Piece) -> None:
         self.heard_at = time.monotonic()
@@ -81,7 +82,7 @@ class Gauges:
             self.read_time, self.at_head = piece.time, piece.at_head
 
     @contextmanager
-    def applying(self, nbytes: int, changes: int = 0) -> Iterator[None]:
+    def applying(self, nbytes: int, changes: int) -> Iterator[None]:
         self.outgoing_bytes, self.outgoing_changes = nbytes, changes
         self.applying_since = began = time.monotonic()
         try:
@@ -100,22 +101,16 @@ class Gauges:
 
         async def timed() -> AsyncIterator[pa.RecordBatch]:
             while True:
-                self.segment_reads.start()
-                try:
+                with self.segment_reads:
                     batch = await anext(batches, None)
-                finally:
-                    self.segment_reads.stop()
                 if batch is None:
                     return
                 self.loaded_bytes += batch.get_total_buffer_size()
                 log.debug("rows read", component="SOURCE_UNLOAD", count=len(batch))
                 yield batch
 
-        self.segments.start()
-        try:
+        with self.segments:
             yield timed()
-        finally:
-            self.segments.stop()
 
 
 gauges = Gauges()

@@ -11,10 +11,10 @@ from tailrace.model.progress import Phase
 from tailrace.model.status import Status
 from tailrace.observe.health import VERDICTS, health
 from tailrace.observe.progress import Progress
+from tailrace.observe.sentence import LIMITS
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 PHASES = ("starting", "loading", "streaming", "loaded", "retrying", "stopped", "failed")
-SIDES = ("source", "target", "tailrace")
 
 # Each name gets the prefix `tailrace_`. One that ends in `_total` is a counter.
 HELP = {
@@ -86,7 +86,7 @@ def _of_task(status: Status) -> Iterator[_Sample]:
     yield "source_lag_seconds", {}, status.source_lag_seconds
     yield "source_silent_seconds", {}, status.silent_seconds
     yield "stalled_seconds", {}, status.stalled_seconds
-    yield from (("limited_by", {"side": side}, side == status.limited_by) for side in SIDES)
+    yield from (("limited_by", {"side": side}, side == status.limited_by) for side in LIMITS)
     for buffer, used, limit in (
         ("incoming", status.incoming_bytes, status.incoming_limit_bytes),
         ("sorter", status.buffered_bytes, status.buffered_limit_bytes),

@@ -7,7 +7,12 @@ from tailrace.model.status import Status
 from tailrace.observe.progress import Progress
 
 STUCK_SECONDS = 60
-_LIMITS = {"source": "the source", "target": "the target", "tailrace": "this host's CPU"}
+LIMITS = {
+    "source": "the source",
+    "target": "the target",
+    "tailrace": "this host's CPU",
+    "throttle": "MaxLoadMBps",
+}
 
 
 def counted(number: int, noun: str) -> str:
@@ -57,11 +62,11 @@ def _activity(progress: Progress) -> str:
     if status.phase == "retrying":
         return f"retrying: {status.error}"
     if status.stalled_seconds >= STUCK_SECONDS:
-        waiting = f", waiting for {_LIMITS[status.limited_by]}" if status.limited_by else ""
+        waiting = f", waiting for {LIMITS[status.limited_by]}" if status.limited_by else ""
         return f"{status.phase}: stuck for {duration(status.stalled_seconds)}{waiting}"
     parts = _load(progress) if status.phase != "streaming" else _stream(status)
     if status.limited_by:
-        parts.append(f"limited by {_LIMITS[status.limited_by]}")
+        parts.append(f"limited by {LIMITS[status.limited_by]}")
     return f"{status.phase}: {', '.join(parts)}" if parts else status.phase
 
 

@@ -148,13 +148,16 @@ class Vitals:
     def _load_limit(self, status: Status, now: float) -> str | None:
         whole = self._rate("segments", gauges.segments.total(), now)
         reading = self._rate("reading", gauges.segment_reads.total(), now)
+        pacing = self._rate("pacing", gauges.pacing.total(), now)
         loop_load = self._rate("loop", time.thread_time(), now)
         if not gauges.segments.open or not whole or reading is None:
             return None
         cores = (status.cpu_percent or 0) / 100 / (os.cpu_count() or 1)
         if max(cores, loop_load or 0) > _SATURATED:
             return "tailrace"
-        return "source" if reading > whole / 2 else "target"
+        if reading <= whole / 2:
+            return "target"
+        return "throttle" if (pacing or 0) > reading / 2 else "source"
 
 
 def _stream_limit(status: Status, sorter: Sorter | None) -> str:
