@@ -26,16 +26,17 @@ class Rig(ExitStack):
             self._servers[role] = self.enter_context(make())
         return self._servers[role]
 
+    def target(self, source, name):
+        kind, _, data_format = name.partition("-")
+        settings = {"DataFormat": data_format} if data_format else {}
+        if kind == "file":
+            return FolderTarget(source, **settings)
+        make_server, make_target = TARGETS[kind]
+        return make_target(source, self._server(f"to {kind}", make_server), **settings)
+
     @contextmanager
     def ends(self, source_kind, target_kind):
         """An empty source and target, of the kinds in tests.support.kinds."""
-        kind, _, data_format = target_kind.partition("-")
-        settings = {"DataFormat": data_format} if data_format else {}
-        with Source(self._server(source_kind, SOURCES[source_kind])) as source:
-            if kind == "file":
-                target = FolderTarget(source, **settings)
-            else:
-                make_server, make_target = TARGETS[kind]
-                target = make_target(source, self._server(f"to {kind}", make_server), **settings)
-            with target:
-                yield source, target
+        server = self._server(source_kind, SOURCES[source_kind])
+        with Source(server) as source, self.target(source, target_kind) as target:
+            yield source, target

@@ -53,6 +53,8 @@ class Pool(Generic[Connection]):
 
 def detect_dead_peer(transport: Any) -> None:
     """Make a connection fail within a minute or two once its packets go unanswered."""
+    if transport is None or transport.is_closing():  # Its first call will fail.
+        return
     channel = transport.get_extra_info("socket")
     channel.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     options = {"TCP_KEEPIDLE": 20, "TCP_KEEPINTVL": 10, "TCP_USER_TIMEOUT": 120_000}

@@ -60,7 +60,7 @@ class Label:
     nbytes: int
     faults: list[Fault]
     created: list[TableName]
-    changes: int = 0  # Counted only once it is spilled.
+    changes: int = 0
 
 
 @cache
