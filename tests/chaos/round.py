@@ -123,7 +123,7 @@ class Round:
                 self._start()
             return condition()
 
-        wait_until(holds, 120, "the task to go on", interval=0.02)
+        wait_until(holds, 90, "the task to go on", interval=0.02)
 
     def _kill(self):
         task, random = self.task, self.random
@@ -182,7 +182,7 @@ class Round:
         if end == "target":
             faults["commit's answer lost"] = self._lose_answer
         name = self.random.choice(list(faults))
-        self._wait_until(lambda: self.probes["connections"])
+        self._wait_until(lambda: self.probes["windows"])
         faults[name](end, seconds)
         life, windows = self.probes, self.probes["windows"]
         self._wait_until(lambda: self.probes["windows"] > windows * (self.probes is life))

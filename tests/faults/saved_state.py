@@ -135,7 +135,7 @@ def _run_and_kill(source, tasks):
 
 def _pack(folder, archive):
     def anonymous(member):
-        return member.replace(uid=0, gid=0, uname="", gname="", mtime=0)
+        return member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
 
     for path in filter(Path.is_file, folder.rglob("*")):
         content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
