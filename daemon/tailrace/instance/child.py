@@ -21,6 +21,7 @@ class Child:
         self._labels = labels
         self._process: asyncio.subprocess.Process | None = None
         self.was_stopped = False
+        self.has_finished = False  # It came to its own end, and nobody stopped it.
         self.error = self.hint = ""
 
     async def run(self) -> int:
@@ -75,5 +76,7 @@ class Child:
             entry = {"event": line, "level": "warning"}
         if entry.get("event") == "failed":
             self.error, self.hint = entry.get("error", ""), entry.get("hint", "")
+        elif entry.get("event") == "summary":
+            self.has_finished = entry.get("outcome") == "finished"
         with suppress(OSError):
             print(json.dumps(self._labels | entry), file=sys.stderr, flush=True)

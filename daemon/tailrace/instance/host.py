@@ -53,6 +53,8 @@ class Host:
         for record in self._created.values():
             self._host(self._definition(record))
         await self.scan()
+        for name in self._runs.keys() - self.tasks.keys():
+            del self._runs[name]  # Or a later file of that name would start by itself.
         await asyncio.gather(*(task.refresh() for task in self.tasks.values()))
         delay = 0.0
         for task in self.tasks.values():
@@ -218,7 +220,7 @@ class Host:
 
     @contextmanager
     def _draft(self) -> Iterator[Path]:
-        draft = self.folder / "draft.json"
+        draft = self.folder / ".draft.json"
         try:
             yield draft
         except ConfigError as error:

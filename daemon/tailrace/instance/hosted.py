@@ -20,6 +20,7 @@ from tailrace.model.progress import StartType
 from tailrace.model.schema import TableName
 from tailrace.model.status import Status
 from tailrace.pipeline import control
+from tailrace.pipeline.requests import Request, Verb, submit
 
 log = structlog.get_logger()
 
@@ -27,6 +28,7 @@ _POLL_SECONDS = {"starting": 0.2, "running": 1.0, "stopping": 1.0}
 _IDLE_POLL_SECONDS = 3.0
 _FRESH_SECONDS = 2  # How long a caller waits for a status, before it gets the last one.
 _LONGEST_PAUSE = 60
+_DIFFERENCES = 3  # The exit code of a run that is complete. Its tables say what validation found.
 
 
 @dataclass(frozen=True)
@@ -165,7 +167,9 @@ class HostedTask:
         for name in set(tables) - {TableName(t.schema, t.table) for t in self.status.tables}:
             raise NotFound(f"the task has no table {name}")
         folder = self.definition.state_folder
-        if await asyncio.to_thread(control.ask, folder, command, tables=tables) is None:
+        if command != "revalidate":
+            await asyncio.to_thread(submit, folder, [Request(Verb(command), t) for t in tables])
+        elif await asyncio.to_thread(control.ask, folder, command, tables=tables) is None:
             raise InvalidState(f"task {self.definition.name} has just stopped")
         await self.refresh()
 
@@ -212,8 +216,8 @@ class HostedTask:
                 persists |= self._has_begun
                 if self._ending.is_set():
                     break
-                if code in (0, ActionNeeded.exit_code) or not persists:
-                    self._note(wanted=False, finished=code == 0)
+                if code in (0, ActionNeeded.exit_code, _DIFFERENCES) or not persists:
+                    self._note(wanted=False)
                     break
                 self._has_begun = False
                 failures = 1 if time.monotonic() - began > _LONGEST_PAUSE else failures + 1
@@ -238,8 +242,10 @@ class HostedTask:
         child = self._child = Child("tailrace", arguments, task.from_api, task=task.name)
         code = await child.run()
         self._child = None
-        if not self._ending.is_set():
-            self._note(error=child.error, hint=child.hint)
+        if code == _DIFFERENCES:
+            self._note(finished=True)
+        elif not self._ending.is_set():
+            self._note(error=child.error, hint=child.hint, finished=child.has_finished)
         await self._read_status()
         return code
 

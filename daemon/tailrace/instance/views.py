@@ -2,7 +2,7 @@
 
 import time
 
-from tailrace.instance.api.statistics import load_fraction, load_percent
+from tailrace.instance.api.statistics import carried, load_fraction, load_percent
 from tailrace.instance.host import Host
 from tailrace.instance.hosted import HostedTask
 from tailrace.instance.shelf import Record
@@ -35,7 +35,7 @@ def _brief(task: HostedTask) -> Record:
         "state": task.state,
         "phase": status.phase,
         "verdict": health([status]).verdict,
-        "percent": load_percent(status.tables),
+        "percent": load_percent(carried(task)),
         "lag": status.lag_seconds,
     }
 

@@ -16,6 +16,11 @@ _TABLE_STATES: dict[str, str] = {
 _COMPLETED = "Table completed"
 
 
+def carried(task: HostedTask) -> list[TableStatus]:
+    """Without the working tables of online schema changes."""
+    return [table for table in task.status.tables if table.state != "left-out"]
+
+
 def load_fraction(table: TableStatus) -> float:
     """The row count is the source's estimate, so only the end of a load gives 1."""
     if table.state not in (Phase.WAITING, Phase.LOADING):
@@ -30,7 +35,7 @@ def load_percent(tables: list[TableStatus]) -> int:
 
 
 def described_task(task: HostedTask, status: str | None = None) -> Record:
-    record, run, tables = task.definition.record, task.run, task.status.tables
+    record, run, tables = task.definition.record, task.run, carried(task)
     states = Counter(_TABLE_STATES.get(table.state, _COMPLETED) for table in tables)
     stopped = None if task.is_active else run.stopped
     elapsed = (stopped or time.time()) - run.started if run.started else 0

@@ -12,7 +12,7 @@ from tailrace.config.given import KEYS, ROLES
 from tailrace.config.positions import parse_start, parse_stop
 from tailrace.instance.api import resources
 from tailrace.instance.api.endpoints import own_endpoint
-from tailrace.instance.api.statistics import described_task, table_statistics
+from tailrace.instance.api.statistics import carried, described_task, table_statistics
 from tailrace.instance.confinement import BOUNDS, json_object, literal
 from tailrace.instance.faults import InvalidCombination, InvalidState, InvalidValue
 from tailrace.instance.host import Host, endpoint_arns
@@ -150,7 +150,7 @@ async def reload_tables(host: Host, given: Record) -> Record:
 async def describe_table_statistics(host: Host, given: Record) -> Record:
     task = host.task(given["ReplicationTaskArn"])
     await task.refresh()
-    tables = map(table_statistics, task.status.tables)
+    tables = map(table_statistics, carried(task))
     found = resources.filtered(tables, given, _TABLE_FILTERS, must_match=False)
     reply = resources.page("TableStatistics", found, given, "SchemaName", "TableName", most=500)
     return reply | {"ReplicationTaskArn": task.definition.arn}

@@ -2,13 +2,14 @@
 
 import { h } from "./dom.js";
 
-const WINDOWS = [60, 120, 300, 600];
+const SHORTEST_SECONDS = 60;
 const GAP_SECONDS = 6; // A longer silence breaks the line.
 
 /** `points` are [time, value]. `pointer` is how far across the plot the mouse is, if it is there. */
 export function chart({ title, unit, points, now, isLive, format, axis, pointer }) {
   const known = points.filter(([, value]) => value != null);
-  const span = WINDOWS.find((each) => each >= now - (points[0]?.[0] ?? now)) ?? WINDOWS.at(-1);
+  const span = Math.max(SHORTEST_SECONDS, now - (points[0]?.[0] ?? now));
+  const age = `${Math.round(span / 60)} min`;
   const top = roundUp(Math.max(1, ...known.map(([, value]) => value)));
   const x = (time) => (100 - (100 * (now - time)) / span).toFixed(2);
   const y = (value) => (100 - (100 * value) / top).toFixed(2);
@@ -37,7 +38,7 @@ export function chart({ title, unit, points, now, isLive, format, axis, pointer 
           viewBox: "0 0 100 100",
           preserveAspectRatio: "none",
           role: "img",
-          "aria-label": `${title} over the last ${span / 60} min`,
+          "aria-label": `${title} over the last ${age}`,
           "data-chart": title,
         },
         [0, 50, 100].map((at) => h("line.grid", { x1: 0, x2: 100, y1: at, y2: at })),
@@ -45,7 +46,7 @@ export function chart({ title, unit, points, now, isLive, format, axis, pointer 
         h("path.line", { d: runs.map(line).join("") }),
         pointed && h("line.cursor", { x1: x(pointed[0]), x2: x(pointed[0]), y1: 0, y2: 100 }),
       ),
-      h("div.x-axis", h("span", `${span / 60} min ago`), h("span", "now")),
+      h("div.x-axis", h("span", `${age} ago`), h("span", "now")),
     ),
   );
 }

@@ -4,6 +4,7 @@ import { chart } from "./charts.js";
 import { h } from "./dom.js";
 import { bytes, capital, count, counted, duration, short } from "./format.js";
 
+const AT_WORK = new Set(["loading", "catching-up", "streaming"]);
 const TABLE_TONES = { streaming: "good", loaded: "good", loading: "busy", "catching-up": "busy" };
 
 function tone({ state, verdict, phase }) {
@@ -38,8 +39,8 @@ export function taskView({ task, notices, now }, pointer) {
     const advice = ["Put a task file in the instance's folder, or run ", h("code", "aws dms create-replication-task"), "."];
     return [told, h("div.empty", h("h1", "No tasks yet"), h("p.muted", advice))];
   }
-  const hasFigures = task.has_run || task.state === "running";
-  return [told, heading(task), trouble(task), hasFigures && [charts(task, now, pointer), buffers(task)]].flat();
+  const hasFigures = task.samples.length > 0;
+  return [told, heading(task), trouble(task), hasFigures && charts(task, now, pointer), buffers(task)];
 }
 
 function button(label, task, action, { style = "", tables, name } = {}) {
@@ -131,7 +132,7 @@ function buffers({ status, migration_type }) {
 }
 
 export function tableCount({ status, rows, changes }) {
-  return `${count(status.tables)} · ${counted(rows, "row")} loaded · ${counted(changes, "change")} applied`;
+  return `${counted(status.tables, "table")}, ${counted(rows, "row")} loaded, ${counted(changes, "change")} applied`;
 }
 
 export function tableView(task) {
@@ -158,12 +159,12 @@ function tableRows(task, table, validates) {
   const isRunning = task.state === "running";
   const isSuspended = table.state === "suspended";
   const look = isSuspended ? "bad" : (isRunning && TABLE_TONES[table.state]) || "idle";
-  const state = !isRunning && table.state === "streaming" ? "stopped" : table.state.replace("-", " ");
+  const state = !isRunning && AT_WORK.has(table.state) ? "stopped" : table.state.replace("-", " ");
   const number = (label, value) => h(`td.number.${value ? "" : "muted"}`, { "data-label": label }, count(value));
   const act = (label, action) =>
     button(label, task, action, { style: "quiet", tables: [[table.schema, table.table]], name: `${label} ${name}` });
   const notes = [
-    table.error && h("p.bad", table.error),
+    table.error && h("p.bad", table.error, " ", isRunning && isSuspended && act("Retry", "retry")),
     table.validation_details && h("p", `Validation: ${table.validation_details}`),
     table.rejected > 0 && h("p", `${counted(table.rejected, "rejected row")}, kept in awsdms_apply_exceptions`),
     table.zero_dates > 0 && h("p", `${counted(table.zero_dates, "zero date")} written as NULL`),
@@ -179,7 +180,7 @@ function tableRows(task, table, validates) {
       number("Updates", table.updates),
       number("Deletes", table.deletes),
       validates && validation(table),
-      h("td.row-actions", isRunning && [isSuspended && act("Retry", "retry"), task.loads && act("Reload", "reload")]),
+      h("td.row-actions", isRunning && task.loads && table.state !== "left-out" && act("Reload", "reload")),
     ),
     notes.length > 0 && h("tr.notes", h("td", { colspan: 9 }, notes)),
   );
@@ -189,14 +190,14 @@ function load({ state, fraction, seconds_left, load_started_at, load_ended_at })
   if (state === "waiting") return h("span.muted", "Queued");
   if (state !== "loading") {
     if (load_ended_at && load_started_at) return h("span.muted", `Took ${duration(load_ended_at - load_started_at)}`);
-    return h("span.muted", state === "suspended" ? "–" : "Done");
+    return h("span.muted", TABLE_TONES[state] ? "Done" : "–");
   }
   const left = seconds_left == null ? "" : ` · ${duration(seconds_left)} left`;
-  return [h("progress.busy", { value: fraction, "aria-label": "Load" }), `${Math.floor(100 * fraction)}%${left}`];
+  return [`${Math.floor(100 * fraction)}%${left}`, h("progress.busy", { value: fraction, "aria-label": "Load" })];
 }
 
 function validation({ validation_state: state, validation_failed: failed }) {
-  if (failed) return h("td.validation.bad", `${counted(failed, "row")} mismatched`);
+  if (failed) return h("td.validation.bad", `${count(failed)} mismatched`);
   const look = state === "Validated" ? "good" : /error/i.test(state) ? "bad" : "muted";
-  return h(`td.validation.${look}`, state);
+  return h(`td.validation.${look}`, state.replace(/ (validation|records)$/, ""));
 }
