@@ -65,6 +65,8 @@ class Fingerprint:
     name: TableName
     shape: str = ""
     values: str = ""
+    # The columns that rules name. One of them may be dropped without making its rule a mistake.
+    named: tuple[str, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)
