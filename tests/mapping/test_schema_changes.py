@@ -117,3 +117,17 @@ def test_ddl_on_a_shared_table_reaches_only_the_own_share(source, target, sharer
         task.command("reload", f"{source.name}.f")
         task.catch_up()
     assert_equal(source, target, ["f"])
+
+
+def test_a_rule_outlives_its_column_but_a_misspelt_one_is_refused(source, target, make_task):
+    source.sql("CREATE TABLE t (id INT PRIMARY KEY, old INT, pin INT)")
+    rules = [rule("remove-column", "t", "old")]
+    task = make_task(TableMappings=mapped(source, *rules))
+    task.catch_up()
+    source.sql("ALTER TABLE t DROP old; INSERT INTO t VALUES (1, 2)")
+    task.catch_up()
+    assert "names the column old" in task.catch_up().stderr
+    task.catch_up("--start-type", "reload-target")
+    assert read(target, "t") == [{"id": 1, "pin": 2}]
+    task.configure(TableMappings=mapped(source, *rules, rule("remove-column", "t", "pni")))
+    assert "names the column pni" in task.catch_up(expect=2).stderr

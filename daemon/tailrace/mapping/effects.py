@@ -1,11 +1,11 @@
 """What the pipeline has to know of the rules, beyond what it asks of any target."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 
 from tailrace.model.alteration import Alteration
-from tailrace.model.progress import Fingerprint, Segment
+from tailrace.model.progress import Fingerprint, Segment, TableState
 from tailrace.model.schema import TableName, TableSchema
 from tailrace.model.status import Finding
 from tailrace.model.target import Target
@@ -48,6 +48,9 @@ class Effects:
     def zero_dates(self, table: TableName, segment: Segment | None = None) -> int:
         """Dates that became NULL after the rules, in a segment or else in the latest window."""
         return 0
+
+    def recall(self, tables: Iterable[TableState]) -> None:
+        """Tell `review` how these tables stood at the checkpoint."""
 
     def review(self, tables: Sequence[TableSchema]) -> list[Finding]:
         """What is wrong with the rules, given every table of the task."""

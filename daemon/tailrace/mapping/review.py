@@ -1,6 +1,7 @@
 """Rules that match nothing, lose to others, or name what isn't there."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from tailrace.config.transformations import (
     MASKINGS,
@@ -10,17 +11,21 @@ from tailrace.config.transformations import (
     TransformationRule,
 )
 from tailrace.mapping.idle import wrong_case
-from tailrace.mapping.rules import Rules, locates, reaches
+from tailrace.mapping.rules import Rules, column_named, locates, reaches
 from tailrace.mapping.structure import derived_from
 from tailrace.mapping.table import TableMap, labels
 from tailrace.mapping.types import is_lob
+from tailrace.model.progress import Fingerprint
 from tailrace.model.schema import TableName
 from tailrace.model.status import Finding
 
 _HIDING = (*MASKINGS, Transform.REMOVE_COLUMN, Transform.INCLUDE_COLUMN)
 
 
-def review(rules: Rules, tables: Sequence[TableMap]) -> list[Finding]:
+def review(
+    rules: Rules, tables: Sequence[TableMap], in_use: Mapping[TableName, Fingerprint]
+) -> list[Finding]:
+    """`in_use` has the rules under which tables have been written so far."""
     findings = [problem for table in tables for problem in table.problems]
     findings += _collisions(rules, tables)
     reached: dict[int, list[TableMap]] = {}
@@ -40,15 +45,17 @@ def review(rules: Rules, tables: Sequence[TableMap]) -> list[Finding]:
             misspelt = hides and any(reaches(rule, table.source.name, True) for table in tables)
             idle = _warning(f"{rule.label} matches no selected table")
             findings.append(wrong_case(rule) if misspelt else idle)
-        elif known and (missing := missing_column(rule, known)):
-            findings.append(missing)
+        elif known and (missing := _missing_column(rule, known)):
+            earlier = filter(None, (in_use.get(table.source.name) for table in known))
+            was_dropped = any(column_named(rule) in each.named for each in earlier)
+            findings.append(replace(missing, fatal=False) if was_dropped else missing)
         elif winners and rule.label not in winners:
             message = f"{rule.label} has no effect, since the lower id of {' and '.join(winners)}"
             findings.append(_warning(f"{message} wins", "such rules are not chained"))
     return findings
 
 
-def missing_column(rule: TransformationRule, tables: Sequence[TableMap]) -> Finding | None:
+def _missing_column(rule: TransformationRule, tables: Sequence[TableMap]) -> Finding | None:
     columns = [column for table in tables for column in table.source.columns]
     if rule.rule_action in MASKINGS:
         columns += [o.computed_as for table in tables for o in table.origins if o.computed_as]

@@ -79,6 +79,10 @@ def reaches(rule: TransformationRule, table: TableName, ignore_case: bool) -> bo
     )
 
 
+def column_named(rule: TransformationRule) -> str:
+    return (rule.object_locator.column_name or "").lower()
+
+
 def locates(rule: TransformationRule, column: Column) -> bool:
     locator = rule.object_locator
     if not rule.locates_columns or locator.data_type not in (None, dms_type(column)):

@@ -19,7 +19,7 @@ from tailrace.config.transformations import (
 from tailrace.mapping.added import Moment, Typed, before_image, compute
 from tailrace.mapping.columns import Origin, source_origin
 from tailrace.mapping.keys import require_unique, require_values
-from tailrace.mapping.rules import Rules, metadata
+from tailrace.mapping.rules import Rules, column_named, metadata
 from tailrace.mapping.structure import Structure, derived_from, rewrites_rows
 from tailrace.mapping.types import TEXT, is_lob, plain, retyped
 from tailrace.model.arrow import arrow_type
@@ -106,6 +106,9 @@ class TableMap:
             self.target.name,
             "" if same else digest((shape(self.target), self.soft_deletes)),
             digest(values) if values else "",
+            tuple(
+                column_named(r) for r in self._rules.on_table(self.source.name) if r.locates_columns
+            ),
         )
 
     def loaded(self, rows: pa.RecordBatch, load_time: int) -> pa.RecordBatch:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -16,7 +16,7 @@ from tailrace.mapping.altering import mapped_alteration, refuse_leaks
 from tailrace.mapping.convert import convert, round_trips
 from tailrace.mapping.effects import Effects
 from tailrace.mapping.masks import MaskingKey
-from tailrace.mapping.review import missing_column, review
+from tailrace.mapping.review import review
 from tailrace.mapping.rules import Rules
 from tailrace.mapping.table import TableMap
 from tailrace.mapping.values import ValueMapper
@@ -47,6 +47,7 @@ class MappedTarget(Effects):
         self._task, self._ignores_case = task, ignores_case
         self._key = MaskingKey(task.state_directory)
         self._maps: dict[TableName, TableMap] = {}
+        self._in_use: dict[TableName, Fingerprint] = {}
         self._zero_dates: Counter[tuple[TableName, int]] = Counter()  # A window is segment 0.
         self._take_traits()
 
@@ -133,8 +134,11 @@ class MappedTarget(Effects):
     def zero_dates(self, table: TableName, segment: Segment | None = None) -> int:
         return self._zero_dates[table, segment.number if segment else 0]
 
+    def recall(self, tables: Iterable[TableState]) -> None:
+        self._in_use = {table.name: table.rules for table in tables if table.rules}
+
     def review(self, tables: Sequence[TableSchema]) -> list[Finding]:
-        return review(self.rules, [self.map_of(table) for table in tables])
+        return review(self.rules, [self.map_of(table) for table in tables], self._in_use)
 
     async def open(self) -> None:
         await self.inner.open()
@@ -179,11 +183,6 @@ class MappedTarget(Effects):
         await self.inner.save(records)
 
     async def prepare(self, table: TableState, preparation: Preparation) -> None:
-        # A column that was renamed since the preflight would escape its mask.
-        for rule in self.rules.on_table(table.name):
-            missing = missing_column(rule, [self.map_of(table.schema)])
-            if missing and missing.fatal and "%" not in str(rule.object_locator):
-                raise TableError(table.name, missing.message, hint=missing.hint)
         state = self._state(table)
         with self._blaming(table.name):
             await self.inner.prepare(state, preparation)

@@ -48,6 +48,7 @@ def awaiting_rules(
     current: Mapping[TableName, TableSchema],
 ) -> list[TableState]:
     """The tables that start afresh, with the fingerprint and the claim that they start from."""
+    effects(context.target).recall(earlier.values())
     tables = []
     for name, schema in current.items():
         table, now = context.ledger.tables[name], effects(context.target).fingerprint(schema)
