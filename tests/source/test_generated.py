@@ -63,7 +63,8 @@ COLUMNS = st.one_of(
 
 
 @on_sources("mysql", "mariadb")
-def test_generated_tables(source, target, task):
+def test_generated_tables(source, target, task, set_global):
+    set_global(time_zone="+05:45")
     names = []
 
     @settings(

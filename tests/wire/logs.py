@@ -55,7 +55,7 @@ def watchlist(source):
         connection.abort()
         return schemas
 
-    return Watchlist(map(Subscription, uvloop.run(describe_all())), str)
+    return Watchlist([Subscription(s, partial=True) for s in uvloop.run(describe_all())], str)
 
 
 def read(events, start=START, room=1 << 20, per_buffer=None):

@@ -25,7 +25,9 @@ SCRIPT = """BEGIN; INSERT INTO t VALUES (1, -1.5, now(), '-1:02', 'é', '😀', 
         JSON_OBJECT('a', JSON_ARRAY(1, 2e0, 1.10, now(), 'text'), 'b', REPEAT('z', 60)));
     SAVEPOINT s; UPDATE t SET j = JSON_SET(j, '$.a[4]', 'x'); COMMIT; {compress};
     XA START 'x'; UPDATE t SET id = 2; XA END 'x'; XA PREPARE 'x'; XA COMMIT 'x';
-    DELETE FROM t; DROP TABLE IF EXISTS other; {restore}"""
+    SET binlog_row_image = MINIMAL; INSERT INTO t (id, v) VALUES (3, 'x');
+    UPDATE t SET d = 1 WHERE id = 3; SET binlog_row_image = FULL;
+    DELETE FROM t WHERE id = 2; DROP TABLE IF EXISTS other; {restore}"""
 
 
 @pytest.fixture
@@ -43,7 +45,7 @@ def record(source):
         finally:
             source.sql("SET GLOBAL binlog_checksum = CRC32")
         intact = decode(read(events), tables)
-        assert sum(map(len, intact.changes)) == 6 and not intact.faults
+        assert sum(map(len, intact.changes)) == 9 and not intact.faults
         return events, tables
 
     return record

@@ -15,6 +15,7 @@ from tailrace.connect.mysql_socket import PacketStream
 from tailrace.model.errors import BadValue, TableError
 from tailrace.model.progress import Segment
 from tailrace.model.schema import TableSchema
+from tailrace.observe.gauges import gauges
 from tailrace.source.glossary import Interpreter
 from tailrace.source.segments import from_clause
 from tailrace.wire.columns import Fields, read_column
@@ -81,7 +82,8 @@ class SnapshotReader:
         if self._seconds_per_byte:
             now = time.monotonic()
             self._paid_until = max(self._paid_until, now) + size * self._seconds_per_byte
-            await asyncio.sleep(self._paid_until - now)
+            with gauges.pacing:
+                await asyncio.sleep(self._paid_until - now)
 
 
 async def _execute(stream: PacketStream, sql: str, table: TableSchema) -> tuple[bytes, Ints]:

@@ -9,5 +9,5 @@ INSERT INTO b VALUES (1, 1), (2, 1);
 INSERT INTO c VALUES (1, 1), (2, 2);
 -- catch up
 DELETE FROM b WHERE id = 2;
--- suspends c: capture every table on the way
+-- loads c
 DELETE FROM a;
