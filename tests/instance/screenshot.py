@@ -41,12 +41,12 @@ def photograph(file, folder, mysql, postgres):
     instance.write_task("billing-archive", source.url, "s3://lake/billing")
     with instance, shop.shop_writer(source):
         instance.start_task("shop-to-postgres")
-        size = {"width": 1360, "height": 880}
+        size = {"width": 1360, "height": 850}
         with console(instance, viewport=size, device_scale_factor=1.5) as page:
             sign_in(page)
             page.get_by_role("link", name="shop-to-postgres").click()
             page.locator(".chart").first.wait_for()
-            page.wait_for_timeout(54_000)  # The charts fill.
+            page.wait_for_timeout(62_000)  # The charts fill.
             page.screenshot(path=file)
 
 

@@ -48,6 +48,7 @@ def test_an_endpoint_is_modified_key_by_key_and_never_shows_its_password(shared)
     assert modified()["Port"] == 10
     with fault(INVALID, "Password"):
         modified(Password=[SOURCE_PASSWORD])
+    assert "ServerName" not in modified(MySQLSettings={"SecretsManagerSecretId": "login"})
     with fault("ResourceAlreadyExistsFault"):
         shared.endpoint("Modified", **LOGIN)
     with fault(INVALID, "EngineName"):

@@ -1,5 +1,6 @@
 """Calls on endpoints."""
 
+from tailrace.config.document import lookup
 from tailrace.config.given import ROLES
 from tailrace.instance.api import resources
 from tailrace.instance.faults import InvalidState, InvalidValue
@@ -70,7 +71,10 @@ async def create_endpoint(host: Host, given: Record) -> Record:
 async def modify_endpoint(host: Host, given: Record) -> Record:
     arn, is_exact = given["EndpointArn"], given.pop("ExactSettings", False)
     old = own_endpoint(host, arn, "modify")
-    endpoint = old | _normalized(given)
+    # A secret brings its own login, and the API has no way to unset a port.
+    has_secret = any(lookup(settings, "SecretsManagerSecretId") for settings in given.values())
+    replaced = set(_LOGIN) - {"DatabaseName"} if has_secret else set()
+    endpoint = {key: old[key] for key in old if key not in replaced} | _normalized(given)
     for key, settings in old.items():
         if isinstance(settings, dict) and not is_exact:
             endpoint[key] = settings | endpoint[key]
