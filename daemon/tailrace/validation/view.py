@@ -42,7 +42,7 @@ class View:
         is_mixed = real.traits.deletes_rows and (neighbours or table.claim is Claim.SHARED)
         self._share = table.share if is_mixed else None
         reason = why_unclearable(context, schema, self._share) if self._share else ""
-        if effects(target).keeps_deleted_rows(schema):
+        if self._map and self._map.soft_deletes:
             reason = "deleted rows are only marked"
         self.finds_extra = not reason
         if reason:
