@@ -65,7 +65,6 @@ def test_a_stopped_task_with_a_backlog_is_validated_and_repaired(source, target,
         UPDATE types SET touched = 1; UPDATE keyless_types SET touched = 1"""
     )
     tables = validate(task, expect=3)
-    assert tables["types"]["differences"] == []
     assert {name: flaws(t) for name, t in tables.items() if t["state"] != "equal"} == FLAWS
     assert [tables["t"][count] for count in ("missing", "extra", "differing")] == [1, 1, 5]
     byte, null = (row["columns"] for row in tables["t"]["differences"][:2])

@@ -1,9 +1,12 @@
 """Reads a MySQL target back, the way a source is read."""
 
 import asyncio
+import json
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
+from decimal import Decimal
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -30,9 +33,10 @@ from tailrace.source import catalog
 from tailrace.source.glossary import Interpreter
 from tailrace.source.snapshot import READER_SESSION, SnapshotReader
 from tailrace.targets import fitting
+from tailrace.wire.mysql_json import exact_documents
 
 _NO_SUCH_TABLE = (1049, 1146)
-# JSON arrives as text, and so a DECIMAL in it becomes a DOUBLE.
+# JSON arrives as text, and so a DECIMAL in it may become a DOUBLE.
 _RESPELT_JSON = r"(^|[ \[])-?(\d+\.\d+0($|[,\]}])|[\d.]{16}|0\.0000)"
 _CASTS_PER_QUERY = 200
 
@@ -129,16 +133,26 @@ class _Snapshot:
         return rows
 
     async def _as_json(self, texts: list[str]) -> list[str]:
+        documents = pa.array(texts, pa.large_string())
+        quoted = pa.array(
+            [f"_utf8mb4 x'{text.encode().hex()}'" for text in texts], pa.large_binary()
+        )
+        values = [value.decode() for value in exact_documents(documents, quoted).to_pylist()]
         printed: list[str] = []
         async with self.pool.borrow() as connection:
             for start in range(0, len(texts), _CASTS_PER_QUERY):
-                some = texts[start : start + _CASTS_PER_QUERY]
-                casts = ", ".join(["concat(CAST(%s AS JSON)) AS j"] * len(some))
+                some = values[start : start + _CASTS_PER_QUERY]
+                casts = ", ".join(f"concat(CAST({value} AS JSON)) AS j" for value in some)
                 try:
-                    printed += (await connection.query(f"SELECT {casts}", *some))[0]
+                    printed += (await connection.query(f"SELECT {casts}"))[0]
                 except Refused:  # The server's message would quote the value.
                     raise TableError(self.table.name, "a value isn't valid JSON") from None
-        return printed
+        # This is how the writer spells them too. Should that lose a digit, it has to show.
+        parsed = partial(json.loads, parse_float=Decimal, strict=False)
+        return [
+            new if parsed(new) == parsed(old) else old
+            for old, new in zip(texts, printed, strict=True)
+        ]
 
 
 def _convert(values: pa.Array, column: Column) -> pa.Array:
