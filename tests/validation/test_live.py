@@ -114,6 +114,28 @@ def test_random_cascades_raise_no_alarm(source, target, task):
             assert "different" not in states(validate(task, expect=None)).values()
 
 
+@on_main_targets("file-csv", slow=["postgres", "mysql", "file-parquet"])
+def test_tables_are_equal_after_ddl_and_reloads(source, target, task):
+    if "DataFormat" in target.settings:
+        target.settings["CdcMaxBatchInterval"] = 0.2
+    for name in ("wider", "emptied", "retyped"):
+        source.sql(f"CREATE TABLE {name} (id INT PRIMARY KEY, v INT)")
+        source.insert(name, [(1, 1), (2, 2)])
+    task.start().wait_streaming()
+    source.sql(
+        """ALTER TABLE wider ADD s TEXT, MODIFY v BIGINT; INSERT INTO wider VALUES (3, 1e12, '');
+        TRUNCATE emptied; INSERT INTO emptied VALUES (2, 5); ALTER TABLE retyped MODIFY v DOUBLE"""
+    )
+    assert "different" not in states(validate(task, expect=None)).values()
+    task.stop()
+    task.catch_up()
+    unlogged(source, "UPDATE wider SET s = 'x' WHERE id = 1")
+    tables = validate(task, "--repair")
+    assert [row for table in tables.values() for row in flaws(table, "repairs")] == [
+        ("differing", "1", 1, "s")
+    ]
+
+
 def test_partial_row_images_raise_no_alarm(source, target, task):
     source.sql("CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT); INSERT INTO t VALUES (1, 1, 1)")
     task.catch_up()

@@ -22,7 +22,7 @@ def test_values_are_compared_and_repaired_as_the_rules_make_them(source, target,
         rules.rule("remove-column", "t", "dropped"),
         rules.retype("t", "n", "string(9)"),
         rules.add("t", "twice", "$n * 2"),
-        rules.add("t", "op", "$AR_H_OPERATION"),
+        rules.add("t", "how", "$AR_H_OPERATION"),
         rules.add("soft", "mark", "operation_indicator('D', 'U', 'I')"),
     )
     task = make_task(TableMappings=mappings, Tailrace={"NulInText": "replace"})
@@ -32,12 +32,12 @@ def test_values_are_compared_and_repaired_as_the_rules_make_them(source, target,
     unlogged(source, "UPDATE t SET dropped = 9; UPDATE t SET secret = 'hush', n = 4 WHERE id = 2")
     tables = validate(task, "--repair")
     assert flaws(tables["t"], "repairs") == [("differing", "2", 1, "secret", "n", "twice")]
-    assert tables["t"]["notes"] == ["not compared: op"]
+    assert tables["t"]["notes"] == ["not compared: how"]
     assert "hush" not in str(tables) + task.log.read_text()
     assert not tables["soft"]["repaired"]
     mended = rules.read(target, "copy")[1]
     assert (mended["n"], mended["twice"], len(mended["secret"])) == ("4", "8", 64)
-    assert mended["op"] == "INSERT"
+    assert mended["how"] == "INSERT"
 
     task.configure(TableMappings=rules.mapped(source))
     assert "rules" in validate(task, expect=2)["t"]["reason"]

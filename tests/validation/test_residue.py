@@ -22,9 +22,9 @@ def found(rows, ops=None):
     return Found(pa.record_batch(columns, ["k", "v"]), ops=ops and np.array(ops))
 
 
-def differences(folder, key, read, log, loaded, changes):
+def differences(folder, group_entries, key, read, log, loaded, changes):
     hasher = Hasher()
-    with closing(Tally(folder, group_entries=40)) as tally:
+    with closing(Tally(folder, group_entries=group_entries)) as tally:
         for side, images in ((Side.CHANGES, changes), (Side.LOG, log)):
             for start in range(0, len(images), 7):
                 ops, rows = zip(*images[start : start + 7], strict=True)
@@ -78,7 +78,9 @@ def test_exactly_the_damage_is_found_whatever_the_log_does(tmp_path, keyed):
                 write(source, log)
             read += [each for each in source if each[0] % 4 == part]
         key = ["k"] * keyed
-        result = differences(tmp_path, key, read if keyed else source, log, loaded, changes)
+        # With groups of one entry, a key's entries come in several slices.
+        size, read = 40 if seed % 5 else 1, read if keyed else source
+        result = differences(tmp_path, size, key, read, log, loaded, changes)
         expected.subtract(actual)
         assert result == (+expected, -expected), seed
 

@@ -67,10 +67,10 @@ class Comparison:
             groups = tally.groups()
 
             def judge_next() -> bool:
-                if (entries := next(groups, None)) is None:
+                if (slices := next(groups, None)) is None:
                     return False
                 keyed, partial = bool(self.view.key), self._snapshot.is_partial
-                found = residue(entries, keyed=keyed, partial=partial)
+                found = residue(slices, keyed=keyed, partial=partial)
                 judge(found if self.view.finds_extra else found[found["flaw"] != Flaw.EXTRA])
                 return True
 

@@ -18,6 +18,7 @@ from tailrace.validation.hashing import absorb
 
 Ints = NDArray[np.int64]
 KEY, VALUE, TAG = range(3)
+SIDE_AND_OP = 15  # Their bits of a tag.
 _LARGEST = 2**30
 
 

@@ -5,6 +5,7 @@ no row if that is an insert, and otherwise the row that was read, whenever that 
 key, the source was read at one exact position, and the log is subtracted copy by copy.
 """
 
+from collections.abc import Iterable
 from enum import IntEnum
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.model.changes import Op
-from tailrace.validation.entries import KEY, TAG, Ints, Side, ops, sides
+from tailrace.validation.entries import KEY, SIDE_AND_OP, TAG, Ints, Side, ops, sides
 
 Mask = NDArray[np.bool_]
 Differences = NDArray[Any]
@@ -39,12 +40,14 @@ DIFFERENCE = np.dtype(
 )
 
 
-def residue(entries: Ints, *, keyed: bool, partial: bool = False) -> Differences:
+def residue(slices: Iterable[Ints], *, keyed: bool, partial: bool = False) -> Differences:
     """With `partial`, the target is only meant to have the rows that it mentions."""
-    order = np.lexsort((sides(entries[:, TAG]), entries[:, KEY]))
-    keys, values, tags = entries.take(order, axis=0).T
-    is_first = _starts(keys)
-    starts, run = np.flatnonzero(is_first), np.cumsum(is_first) - 1
+    entries, copies = np.zeros((0, 3), np.int64), np.zeros(0, np.int64)
+    for more in slices:
+        copies = np.append(copies, np.ones(len(more), np.int64))
+        entries, copies = _condensed(np.concatenate([entries, more]), copies, keyed)
+    keys, values, tags = entries.T
+    starts, run = _runs(keys)
 
     def in_run(mask: Mask) -> Mask:
         return np.logical_or.reduceat(mask, starts).take(run)
@@ -53,20 +56,38 @@ def residue(entries: Ints, *, keyed: bool, partial: bool = False) -> Differences
     read, logged, stored = side == Side.SOURCE, side == Side.LOG, side >= Side.TARGET
     touched = in_run(logged)
     if keyed:
-        first_image = logged & (is_first | _starts(side)) & ~adds
-        # An update or a delete in the files ends every earlier row of its key.
-        places = np.arange(len(keys))
-        last_end = np.maximum.reduceat(places * (stored & (ops(tags) != Op.INSERT)), starts)
-        remains = stored & adds & (places >= last_end[run])
-        weights = np.where(touched, first_image, read).astype(np.int64) - remains
+        weights = np.where(touched, logged & ~adds, read).astype(np.int64) - (stored & adds)
     else:
-        weights = np.where(adds == read, 1, -1)
+        weights = np.where(adds == read, copies, -copies)
     if partial:
         weights *= in_run(stored)
     left = np.flatnonzero((np.add.reduceat(weights * values, starts) != 0)[run] & (weights != 0))
     left = left[np.lexsort((values[left], keys[left]))]
     found = _pair(keys[left], values[left], tags[left], weights[left], touched[left], keyed)
     return found[found["flaw"] != Flaw.MISSING] if partial and not keyed else found
+
+
+def _condensed(entries: Ints, copies: Ints, keyed: bool) -> tuple[Ints, Ints]:
+    """Sorted by key and side, with few left of each key, however often it changed or recurs."""
+    kinds = sides(entries[:, TAG]) if keyed else entries[:, TAG] & SIDE_AND_OP
+    order = np.lexsort((kinds, entries[:, KEY]))
+    entries, kinds = entries.take(order, axis=0), kinds[order]
+    is_first = _starts(entries[:, KEY]) | _starts(kinds)
+    if not keyed:
+        firsts = np.flatnonzero(is_first)
+        return entries.take(firsts, axis=0), np.add.reduceat(copies[order], firsts)
+    # Only a key's first image counts. An update or a delete in the files ends its earlier rows.
+    starts, run = _runs(entries[:, KEY])
+    places, stored = np.arange(len(entries)), kinds >= Side.TARGET
+    last_end = np.maximum.reduceat(places * (stored & (ops(entries[:, TAG]) != Op.INSERT)), starts)
+    kept = np.where(stored, places >= last_end[run], is_first | (kinds == Side.SOURCE))
+    return entries.compress(kept, axis=0), copies[kept]
+
+
+def _runs(keys: Ints) -> tuple[Ints, Ints]:
+    """Where each run of equal keys starts, and the number of each key's run."""
+    is_first = _starts(keys)
+    return np.flatnonzero(is_first), np.cumsum(is_first) - 1
 
 
 def _pair(
@@ -77,7 +98,7 @@ def _pair(
         return np.zeros(0, DIFFERENCE)
     rows = np.flatnonzero(_starts(keys) | _starts(values))
     net = np.add.reduceat(weights, rows)
-    run = np.cumsum(_starts(keys[rows])) - 1
+    _, run = _runs(keys[rows])
     surplus = np.flatnonzero(net < 0)
 
     # For each key, the source's row, even if the target has that too. A lacking one comes first.

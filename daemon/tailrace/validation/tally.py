@@ -63,8 +63,11 @@ class Tally:
             else:
                 self._changed[buckets] = True
 
-    def groups(self) -> Iterator[Ints]:
-        """All entries of a key are in one group, in the order in which they were added."""
+    def groups(self) -> Iterator[Iterator[Ints]]:
+        """All entries of a key are in one group, in the order in which they were added.
+
+        A group comes in several slices only if some key has very many.
+        """
         counts = self._counts * (self._changed | (self._sums != 0))
         if not counts.any():
             return
@@ -75,9 +78,12 @@ class Tally:
         bounds = np.append(firsts[leaders], counts.sum())
         with self._on_disk():
             self._distribute(counts > 0, group_of.astype(np.uint16), bounds[:-1].copy())
-            self._grouped.seek(0)
-            for size in filter(None, np.diff(bounds).tolist()):
-                yield _read(self._grouped, size)
+        yield from (self._slices(start, stop) for start, stop in pairwise(bounds) if start < stop)
+
+    def _slices(self, start: int, stop: int) -> Iterator[Ints]:
+        for at in range(start, stop, step := 2 * self._group_entries):
+            self._grouped.seek(at * _ENTRY_BYTES)
+            yield _read(self._grouped, min(step, stop - at))
 
     def _distribute(self, wanted: np.ndarray, group_of: np.ndarray, places: Ints) -> None:
         self._spool.seek(0)

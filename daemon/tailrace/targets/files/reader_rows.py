@@ -132,7 +132,7 @@ class RowReader:
 
     async def _text(self, file: Entry, head: bytes) -> AsyncGenerator[bytes, None]:
         """The last chunk, and only that, is empty."""
-        gzip = zlib.decompressobj(31) if file.key.endswith(".gz") else None
+        gzip = zlib.decompressobj(31) if file.size and file.key.endswith(".gz") else None
         for start in range(0, file.size, _CHUNK_BYTES):
             chunk = await self._chunk(file, start) if start else head
             while gzip and (text := await asyncio.to_thread(gzip.decompress, chunk, _CHUNK_BYTES)):
