@@ -78,7 +78,7 @@ def test_a_stopped_task_with_a_backlog_is_validated_and_repaired(source, target,
     assert "The target equals the source: 6 tables" in task.command("validate").stdout
 
 
-@on_targets("postgres", "mysql")
+@on_main_targets("postgres", slow=["mysql"])
 def test_what_others_did_to_a_loaded_target_is_found(source, target, make_task):
     task = make_task(MigrationType="full-load")
     source.sql(

@@ -144,6 +144,7 @@ def test_partial_row_images_raise_no_alarm(source, target, task):
     assert target.rows("t") == [(1, 1, 1)]
 
 
+@pytest.mark.slow
 def test_a_target_that_was_cut_over_is_not_repaired(source, target, task):
     source.sql("CREATE TABLE t (id INT PRIMARY KEY)")
     task.catch_up()
