@@ -16,7 +16,7 @@ from tailrace.config.task import Task
 from tailrace.mapping.effects import beneath_rules, effects
 from tailrace.model.errors import ActionNeeded, TableError, TailraceError
 from tailrace.model.position import Position
-from tailrace.model.progress import Phase
+from tailrace.model.progress import Phase, Records
 from tailrace.model.rejection import Rejected
 from tailrace.model.source import Source
 from tailrace.model.target import Target
@@ -53,8 +53,7 @@ class _Ends:
 
     @property
     def seal(self) -> Seal | None:
-        text = self.ledger.records.get(SEAL)
-        return Seal(**json.loads(text)) if text else None
+        return _seal(self.ledger.records)
 
     async def save(self, seal: Seal | None) -> None:
         await self.target.save({SEAL: json.dumps(vars(seal)) if seal else None})
@@ -139,6 +138,17 @@ class _Ends:
         return outcome
 
 
+def _seal(records: Records) -> Seal | None:
+    return Seal(**json.loads(records[SEAL])) if SEAL in records else None
+
+
+async def _read_seal(task: Task) -> Seal | None:
+    """It needs no source, which may be gone by now."""
+    async with endpoints(task) as (_, _, target):
+        await target.open()
+        return _seal(await target.read_records())
+
+
 async def _attempt(database: Database, job: Job, rehearsing: bool) -> bool:
     """False if the data rules the job out."""
     if job.sql and not rehearsing:
@@ -184,16 +194,15 @@ async def rehearse(task: Task) -> Outcome:
 
 async def cut_over(task: Task, validate: Callable[[], Awaitable[None]]) -> Outcome:
     """`validate` raises if the target differs. The state folder stays locked from the drain on."""
-    async with _opened(task) as ends:
-        if (seal := ends.seal) and seal.finished:
-            return Outcome(seal, was_done=True, notes=(await ends.plan()).notes)
-        start, problems = (None, []) if seal else await ends.obstacles()
-        _refuse(problems)
+    if (seal := await _read_seal(task)) and seal.finished:
+        return Outcome(seal, was_done=True)
     if seal:
         control.lock(task.state_directory)
         async with _opened(task, writes=True) as ends:
             return await ends.finish()
-
+    async with _opened(task) as ends:
+        start, problems = await ends.obstacles()
+    _refuse(problems)
     outcomes = []
 
     async def finish() -> None:
@@ -221,9 +230,8 @@ async def cut_over(task: Task, validate: Callable[[], Awaitable[None]]) -> Outco
 
 async def undo(task: Task) -> bool:
     """False if the task is not sealed."""
-    async with _opened(task) as ends:
-        if not ends.seal:
-            return False
+    if not await _read_seal(task):
+        return False
     control.lock(task.state_directory)
     async with _opened(task, writes=True) as ends:
         if isinstance(database := beneath_rules(ends.target), Database):

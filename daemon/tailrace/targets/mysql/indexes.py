@@ -17,6 +17,7 @@ log = structlog.get_logger()
 # While ALTER TABLE waits for a reader to leave the table, the stream waits behind it.
 _FIRST_LOCK_SECONDS, _LONGEST_LOCK_SECONDS = 2, 30
 _LOCK_TIMEOUT, _TOO_MANY_CHANGES = 1205, 1799
+_ALREADY_DONE = (1061, 1091)
 
 
 def blocks_writes(index: Index) -> bool:
@@ -26,12 +27,13 @@ def blocks_writes(index: Index) -> bool:
 
 async def build(
     session: Session, layout: Layout, wanted: Sequence[Index], unwanted: Sequence[Index] = ()
-) -> None:
+) -> bool:
+    """False if `layout` is out of date: another task, or a killed run, got there first."""
     additions = {
-        index: f"ADD {definition}"
+        index: f"ADD {sql}"
         for index in wanted
         if index.name.lower() not in layout.indexes
-        and (definition := index_definition(layout.dialect, index))
+        and (sql := index_definition(layout.dialect, index))
     }
     # Ordinary indexes share one scan. InnoDB builds the others one at a time.
     steps = [
@@ -40,7 +42,13 @@ async def build(
         ", ".join(f"DROP KEY {quote(i.name)}" for i in unwanted if i.name in layout.indexes),
     ]
     for step in filter(None, steps):
-        await _alter(session, layout.sql_name, step)
+        try:
+            await _alter(session, layout.sql_name, step)
+        except Refused as error:
+            if error.code in _ALREADY_DONE:
+                return False
+            raise
+    return True
 
 
 async def _alter(session: Session, table: str, change: str) -> None:

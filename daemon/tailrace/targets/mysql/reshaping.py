@@ -136,9 +136,12 @@ class OwnTable:
         yield from (f"ADD {definition}" for definition in definitions if definition)
 
 
+def row_indexes(table: TableSchema, streams: bool) -> list[Index]:
+    return [index] if streams and not table.key and (index := row_index(table)) else []
+
+
 def every_index(table: TableSchema, streams: bool) -> list[Index]:
-    rows = row_index(table) if streams and not table.key else None
-    indexes = [*table.indexes, *ddl.load_indexes(table, streams), *filter(None, [rows])]
+    indexes = [*table.indexes, *ddl.load_indexes(table, streams), *row_indexes(table, streams)]
     return list(dict.fromkeys(indexes))
 
 

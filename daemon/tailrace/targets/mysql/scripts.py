@@ -96,16 +96,20 @@ class Script:
                     alteration = replace(alteration, removed=None)
             else:
                 tail = ddl.partition_clause(new) if new else "REMOVE PARTITIONING"
-        await self._remove_rows(replace(change, alteration=alteration), name)
+        await self._remove_rows(replace(change, alteration=alteration), layout)
         if change.redefines:
             await self._redefine(change, layout, tail)
 
-    async def _remove_rows(self, change: Change, name: str) -> None:
+    async def _remove_rows(self, change: Change, layout: Layout) -> None:
         truncated, removed = change.alteration.truncated, change.alteration.removed
         if not (truncated or removed):
             return
-        rows = name
+        rows = name = layout.sql_name
         if removed and not truncated:
+            for column in {c.column for each in removed.alternatives for c in each}:
+                match = layout.matches.get(column)
+                if not change.is_ours and (not match or match.converts or match.may_merge):
+                    raise change.refusal(f"partitions went, and the target's {column} differs")
             rows += f" WHERE {removed_rows(change.before, removed)}"
         if not change.owns_rows:
             if await self._session.value(f"SELECT 1 FROM {rows} LIMIT 1"):

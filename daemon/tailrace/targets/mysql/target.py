@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
@@ -26,8 +27,8 @@ from tailrace.targets.handover import Handover
 from tailrace.targets.mysql import ddl, indexes, journal, preflight
 from tailrace.targets.mysql.control import Control, create_schema, has_table
 from tailrace.targets.mysql.handover import plan
-from tailrace.targets.mysql.keyless import row_index
 from tailrace.targets.mysql.layout import Layout, read_layout
+from tailrace.targets.mysql.reshaping import row_indexes
 from tailrace.targets.mysql.scripts import Place, Script, staging_schema
 from tailrace.targets.mysql.session import Session, blaming
 from tailrace.targets.mysql.writer import MySqlWriter
@@ -36,6 +37,7 @@ from tailrace.targets.relational.apply import apply_part
 log = structlog.get_logger()
 
 _NOT_GRANTED = 1142
+_BUILD_TRIES = 20
 
 _outer: ContextVar[Session | None] = ContextVar("outer", default=None)
 
@@ -169,7 +171,9 @@ class MySqlTarget:
             findings = await preflight.check_server(session)
             grants = await preflight.Grants.read(session)
             rights = (*preflight.WRITING, "CREATE TEMPORARY TABLES")
-            creating = () if await self._control.exists(session) else ("CREATE",)
+            creating: tuple[str, ...] = () if await self._control.exists(session) else ("CREATE",)
+            if self._task.migration_type.loads:  # A reload is staged there.
+                creating = "CREATE", "DROP", "ALTER"
             findings += grants.check(rights + creating, self._control.schema)
             for table in tables:
                 findings += await self._overwrites_source(session, table.name)
@@ -207,6 +211,10 @@ class MySqlTarget:
             pass
 
     async def prepare(self, table: TableState, preparation: Preparation) -> None:
+        if preparation is Preparation.EMPTY and table.claim is Claim.TABLE and not table.staged:
+            # The source's indexes, checks or partitions may have changed since it was made.
+            await self.prepare(staged := replace(table, staged=True), Preparation.CREATE)
+            return await self.promote([staged], {})
         # DDL commits by itself, so another session holds the epoch meanwhile.
         async with self._transaction() as guard, self._pool.borrow() as session:
             await self._control.fence(guard, {})
@@ -271,17 +279,14 @@ class MySqlTarget:
                 await writer.learn(table)
                 await writer.load(table, batches)
 
-    def _row_indexes(self, table: TableSchema) -> list[Index]:
-        return [index] if self._streams and not table.key and (index := row_index(table)) else []
-
     async def finish_load(self, table: TableState) -> None:
         """The key is there already. Indexes that stop writes are built before the writes begin."""
         later = ddl.later_indexes(table.schema)
         blocking = [i for i in later if indexes.blocks_writes(i) and not ddl.is_unique(i)]
-        await self._build(table, blocking + self._row_indexes(table.schema))
+        await self._build(table, blocking + row_indexes(table.schema, self._streams))
 
     async def finish_catch_up(self, table: TableState) -> None:
-        wanted = ddl.later_indexes(table.schema) + self._row_indexes(table.schema)
+        wanted = ddl.later_indexes(table.schema) + row_indexes(table.schema, self._streams)
         await self._build(table, wanted, ddl.replaced_stand_ins(table.schema, self._streams))
 
     async def _build(
@@ -292,10 +297,14 @@ class MySqlTarget:
         started = time.monotonic()
         async with self._pool.borrow() as session:
             await self._control.fence(session, {})
-            self._forget_layouts(table.name)
             with blaming(table.name):
-                layout = await self._layout({table.name: table}, session, table.schema)
-                await indexes.build(session, layout, wanted, unwanted)
+                for _ in range(_BUILD_TRIES):
+                    self._forget_layouts(table.name)
+                    layout = await self._layout({table.name: table}, session, table.schema)
+                    if await indexes.build(session, layout, wanted, unwanted):
+                        break
+                else:
+                    raise TableError(table.name, "the names of its indexes clash on the target")
         self._forget_layouts(table.name)
         seconds = round(time.monotonic() - started, 3)
         log.info("indexes built", table=str(table.name), seconds=seconds)
