@@ -171,7 +171,7 @@ class Script:
         copies, leftovers = [], []
         for table, staging in tables:
             with blaming(table.name):
-                place, old = self._place(table.name), (staging[0], f"{staging[1]}_old")
+                place, old = self._place(table.name), replaced_place(staging)
                 if not await has_table(self._session, *staging):
                     raise TableError(table.name, "its staging table has gone from the target")
                 live = await self._layout(table.schema, place)
@@ -236,6 +236,11 @@ class Script:
             f"DELETE FROM {live.sql_name}",
             f"INSERT INTO {live.sql_name} ({columns}) SELECT {columns} FROM {staging}",
         ]
+
+
+def replaced_place(staging: Place) -> Place:
+    """Where the live table goes for a moment, before it is dropped."""
+    return staging[0], f"{staging[1]}_old"
 
 
 def staging_schema(table: TableState, live: Layout | None, name: str) -> TableSchema:

@@ -29,7 +29,7 @@ from tailrace.targets.mysql.control import Control, create_schema, has_table
 from tailrace.targets.mysql.handover import plan
 from tailrace.targets.mysql.layout import Layout, read_layout
 from tailrace.targets.mysql.reshaping import row_indexes
-from tailrace.targets.mysql.scripts import Place, Script, staging_schema
+from tailrace.targets.mysql.scripts import Place, Script, replaced_place, staging_schema
 from tailrace.targets.mysql.session import Session, blaming
 from tailrace.targets.mysql.writer import MySqlWriter
 from tailrace.targets.relational.apply import apply_part
@@ -211,10 +211,6 @@ class MySqlTarget:
             pass
 
     async def prepare(self, table: TableState, preparation: Preparation) -> None:
-        if preparation is Preparation.EMPTY and table.claim is Claim.TABLE and not table.staged:
-            # The source's indexes, checks or partitions may have changed since it was made.
-            await self.prepare(staged := replace(table, staged=True), Preparation.CREATE)
-            return await self.promote([staged], {})
         # DDL commits by itself, so another session holds the epoch meanwhile.
         async with self._transaction() as guard, self._pool.borrow() as session:
             await self._control.fence(guard, {})
@@ -223,6 +219,8 @@ class MySqlTarget:
                 await self._forget(session, table.name)
                 if table.staged or preparation is Preparation.CREATE:
                     await self._create(session, table)
+                elif preparation is Preparation.EMPTY and table.claim is Claim.TABLE:
+                    await self._renew(session, replace(table, staged=True))
                 elif preparation is Preparation.EMPTY:
                     layout = await self._layout({table.name: table}, session, table.schema)
                     await _empty(session, layout.sql_name)
@@ -234,8 +232,17 @@ class MySqlTarget:
     async def _forget(self, session: Session, table: TableName) -> None:
         """Its layouts, and any reload that was under way."""
         self._forget_layouts(table)
-        if await has_table(session, *(staging := self._staging_place(table))):
-            await session.run(f"DROP TABLE {quote(*staging)}", patient=True)
+        for place in (staging := self._staging_place(table), replaced_place(staging)):
+            if await has_table(session, *place):
+                await session.run(f"DROP TABLE {quote(*place)}", patient=True)
+
+    async def _renew(self, session: Session, table: TableState) -> None:
+        """Empty it by a reload of no rows: its indexes, checks or partitions may be out of date."""
+        await self._create(session, table)
+        script = Script(session, self._dialect, self._place, self._streams)
+        await script.promote([(table, self._staging_place(table.name))])
+        for statement in script.statements:
+            await session.run(statement.sql, patient=True)
 
     async def _create(self, session: Session, table: TableState) -> None:
         schema, place = table.schema, self._working_place(table)
