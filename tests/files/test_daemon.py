@@ -189,9 +189,11 @@ def test_a_stalled_writer_is_fenced_by_one_on_another_host(source, target, make_
     old.start().wait_streaming()
     old.process.send_signal(signal.SIGSTOP)
     source.sql("INSERT INTO t (note) VALUES ('while stalled')")
-    new.catch_up()
+    # This one stays on, or the old one could reconnect and rightly take the free lease.
+    new.start().wait_until(lambda: len(target.records("t")) > 100, interval=0.5)
     old.process.send_signal(signal.SIGCONT)
     old.wait(expect=2)
+    new.terminate()
     assert "another process" in old.log_tail()
     assert len(target.records("t")) == 101
     assert_equal(source, target)
