@@ -251,3 +251,13 @@ def test_a_busy_load_under_log_error_is_exact(source, target, make_task):
     task.catch_up()
     assert_equal(source, target)
     assert control_rows(task, "awsdms_apply_exceptions") == []
+
+
+@on_targets("file-parquet")
+def test_a_truncate_can_stop_the_task(source, target, make_task):
+    source.sql("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)")
+    task = make_task(**behaving(ApplyErrorFailOnTruncationDdl=True))
+    task.catch_up()
+    source.sql("TRUNCATE t")
+    task.run(expect=2)
+    assert ids(target, "t") == [1]
