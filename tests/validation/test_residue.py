@@ -11,10 +11,10 @@ import pytest
 
 from tailrace.model.changes import Op
 from tailrace.model.reader import Found
-from tailrace.targets.files import reader_csv
 from tailrace.validation.entries import VALUE, Hasher, Side
 from tailrace.validation.residue import DIFFERENCE, Flaw, residue
 from tailrace.validation.tally import Tally
+from tailrace.wire import csv_fields
 
 
 def found(rows, ops=None):
@@ -110,7 +110,7 @@ def test_csv_is_split_the_same_wherever_it_is_cut():
     content = b'a||"x""||;\n"||NULL;\n"NULL"||""||;\n"|"||b|c;\n'
     expected = [(b"a", b'x"||;\n', None), (b"NULL", b"", b""), (b"|", b"b|c", None)]
     for cut in range(len(content)):
-        first, used = reader_csv.split(content[:cut], "||", ";\n", "NULL", True)
-        second, _ = reader_csv.split(content[used:], "||", ";\n", "NULL", True)
+        first, used = csv_fields.split(content[:cut], "||", ";\n", "NULL", True)
+        second, _ = csv_fields.split(content[used:], "||", ";\n", "NULL", True)
         columns = [[rows.column(n).to_pylist() for n in range(3)] for rows in (first, second)]
         assert [row for part in columns for row in zip(*part, strict=True)] == expected

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tailrace.model.arrow import stored_bytes
 from tailrace.model.reader import Found
-from tailrace.validation.hashing import absorb
+from tailrace.wire.hashing import absorb
 
 Ints = NDArray[np.int64]
 KEY, VALUE, TAG = range(3)

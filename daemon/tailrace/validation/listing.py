@@ -9,11 +9,11 @@ from tailrace.mapping.convert import to_text
 from tailrace.model.reader import Found
 from tailrace.model.schema import Column, Kind
 from tailrace.targets.files.values import as_text
-from tailrace.validation.hashing import absorb
 from tailrace.validation.report import RowDifference
 from tailrace.validation.residue import Differences, Flaw, Mask
 from tailrace.validation.specimens import Specimens
 from tailrace.validation.view import View
+from tailrace.wire.hashing import absorb
 
 _SHOWN = 200  # Characters of a value.
 _SHOWN_OF_KEY = 3072  # As long as a key can be.

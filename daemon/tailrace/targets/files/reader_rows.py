@@ -23,12 +23,12 @@ from tailrace.model.errors import TableError
 from tailrace.model.reader import Found, Part
 from tailrace.model.schema import Column, Kind, TableSchema
 from tailrace.targets import fitting
-from tailrace.targets.files import reader_csv
 from tailrace.targets.files.layout import Layout
 from tailrace.targets.files.parquet_reader import read_columns, read_footer
 from tailrace.targets.files.shape import OP, Shape
 from tailrace.targets.files.store import Entry, Store
 from tailrace.targets.files.values import TEXT
+from tailrace.wire import csv_fields
 
 _CHUNK_BYTES = 1 << 20
 _READ_AHEAD = 8  # Files, of which the first chunk is fetched.
@@ -106,7 +106,7 @@ class RowReader:
 
         def convert(content: bytes) -> tuple[list[Found], bytes]:
             nonlocal has_header
-            rows, used = reader_csv.split(
+            rows, used = csv_fields.split(
                 content,
                 endpoint.csv_delimiter,
                 endpoint.csv_row_delimiter,
@@ -144,7 +144,7 @@ class RowReader:
             raise ValueError("not one whole gzip stream")
         yield b""
 
-    def _from_fields(self, rows: reader_csv.Rows) -> list[Found]:
+    def _from_fields(self, rows: csv_fields.Rows) -> list[Found]:
         first = len(self._shape.added)
         if self._in_stream and len(rows):
             first += 2
