@@ -72,10 +72,10 @@ class Vitals:
             self._fill_buffers(status, attempt.sorter)
             clock = time.time() + attempt.context.source.clock_lead
             self._fill_lag(status, attempt.stream.lag(), clock)
-            self._fill_log(status, attempt.stream.read_position)
             # A files target gathers changes for a while on purpose.
             allowed = _BEHIND_SECONDS + attempt.context.target.traits.window_seconds
             is_behind = (status.lag_seconds or 0) > allowed
+        self._fill_log(status, attempt.stream.read_position if attempt.stream else None)
         load_limit = self._load_limit(status, now)
         if status.phase != "retrying":
             status.limited_by = _stream_limit(status, attempt.sorter) if is_behind else load_limit
