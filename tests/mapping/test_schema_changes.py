@@ -49,7 +49,7 @@ def test_ddl_passes_through_the_rules(source, target, make_task):
         ALTER TABLE leaky RENAME COLUMN pin TO seen; UPDATE leaky SET n = 3;
         ALTER TABLE unclear CHANGE gone seen TEXT CHARSET latin1, MODIFY n FLOAT;
         ALTER TABLE late MODIFY n FLOAT; ALTER TABLE late RENAME COLUMN pin TO seen;
-        RENAME TABLE moved TO arrived, whole TO part;
+        RENAME TABLE moved TO arrived; RENAME TABLE whole TO part;
         DELETE FROM soft WHERE id = 1; ALTER TABLE soft MODIFY n FLOAT""")
     for _ in range(2):
         task.catch_up(expect=2)
