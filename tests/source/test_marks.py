@@ -57,7 +57,11 @@ def test_a_logged_but_invisible_transaction_is_not_lost(source, target, task, lo
         both = "BEGIN; INSERT INTO t VALUES (1); INSERT INTO keyless VALUES (1); COMMIT"
         pool.submit(source.sql, both)
         wait_until(lambda: source.server.log_position() != before, 30, "the commit to be logged")
-        task.start().wait_until(lambda: len(target.tables()) == 2)
+        if source.server.options.get("gtid_mode") == "ON":  # Then even its start waits.
+            sessions = "SELECT 1 FROM information_schema.processlist WHERE user = 'tailrace'"
+            task.start().wait_until(lambda: source.server.sql(sessions))
+        else:
+            task.start().wait_until(lambda: len(target.tables()) == 2)
         time.sleep(1)  # A load that didn't wait would have read its empty tables by now.
         assert not source.rows("t")
     task.wait_streaming()

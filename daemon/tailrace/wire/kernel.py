@@ -5,6 +5,7 @@ release the GIL and allocate nothing.
 """
 
 import functools
+import threading
 import warnings
 import zlib
 from collections.abc import Callable
@@ -50,21 +51,28 @@ def _digest() -> str:
     return f"{zlib.crc32(compiled + constants):08x}"
 
 
+def _compile(function: Callable[..., Any]) -> Any:
+    signature = tuple(
+        _SCALARS.get(annotation) or annotation.__metadata__[0]
+        for name, annotation in function.__annotations__.items()
+        if name != "return"
+    )
+    function.__qualname__ = f"{function.__name__}_{_digest()}"  # It names the cache file.
+    jit = functools.partial(numba.njit, [signature], nogil=True, **_OPTIONS)
+    try:
+        return jit(cache=True)(function)
+    except (RuntimeError, OSError):
+        warnings.warn(_NO_CACHE, stacklevel=1)
+        return jit()(function)
+
+
 def kernel(function: Function) -> Function:
+    lock, compile_once = threading.Lock(), functools.cache(_compile)
+
     @functools.cache
     def compiled() -> Any:
-        signature = tuple(
-            _SCALARS.get(annotation) or annotation.__metadata__[0]
-            for name, annotation in function.__annotations__.items()
-            if name != "return"
-        )
-        function.__qualname__ += f"_{_digest()}"  # It names the cache file.
-        jit = functools.partial(numba.njit, [signature], nogil=True, **_OPTIONS)
-        try:
-            return jit(cache=True)(function)
-        except (RuntimeError, OSError):
-            warnings.warn(_NO_CACHE, stacklevel=1)
-            return jit()(function)
+        with lock:  # Two threads may make the first call.
+            return compile_once(function)
 
     compilers.append(compiled)
     return cast(Function, functools.wraps(function)(lambda *arguments: compiled()(*arguments)))
