@@ -168,7 +168,7 @@ def test_a_terminal_gets_a_display_and_a_summary(task, items):
     spawn(task, task.command_line("run"), stdout=terminal, stderr=terminal)
     os.close(terminal)
     shown = b""
-    while b"changes/s" not in shown:
+    while b"up to date and idle" not in shown:
         shown += os.read(screen, 65536)
     task.process.send_signal(signal.SIGINT)
     with suppress(OSError):
