@@ -21,6 +21,7 @@ _COM_BINLOG_DUMP = 0x12
 _CANT_READ_LOG = 1236
 _HEARTBEAT_SECONDS = 0.5
 _SMALLEST_BUFFER = 16 << 10
+_BUFFERS_IN_THE_LIMIT = 128
 # Below this, handing work to a thread costs more than it frees.
 THREAD_BYTES = 64 << 10
 # Without that capability, MariaDB would disguise its GTID events.
@@ -62,6 +63,9 @@ async def read_log(
 
 def _buffer_size(task: Task) -> int:
     megabytes = task.settings.stream_buffer_settings.stream_buffer_size_in_mb
+    # A dozen copies of this size are on their way at once, beside what the sorter counts.
+    share = task.settings.change_processing_tuning.memory_limit_total / _BUFFERS_IN_THE_LIMIT
+    megabytes = min(megabytes, max(share, 1))
     return max(int(megabytes * 2**20), _SMALLEST_BUFFER)
 
 
