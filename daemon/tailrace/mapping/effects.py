@@ -39,6 +39,14 @@ class Effects:
         """Those values. Raises BadValue for one that the source's type can't hold."""
         return rows.column(column)
 
+    def hidden(self, table: TableSchema) -> set[str]:
+        """The columns that are masked or removed."""
+        return set()
+
+    def shown(self, table: TableSchema) -> set[str]:
+        """The others, but for those that a rule says are meant to be copied."""
+        return set(table.column_names)
+
     def refuse_leaks(self, before: TableSchema, after: TableSchema, change: Alteration) -> None:
         """Raises TableError if what the rules hid before could be seen after."""
 

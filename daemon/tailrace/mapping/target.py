@@ -117,6 +117,13 @@ class MappedTarget(Effects):
             return values
         return convert(values, origin.column, table.column(column))
 
+    def hidden(self, table: TableSchema) -> set[str]:
+        return set(filter(self.map_of(table).hides, table.column_names))
+
+    def shown(self, table: TableSchema) -> set[str]:
+        vouched = filter(self.map_of(table).vouches_for, table.columns)
+        return set(table.column_names) - self.hidden(table) - {c.name for c in vouched}
+
     def refuse_leaks(self, before: TableSchema, after: TableSchema, change: Alteration) -> None:
         refuse_leaks(self.map_of(before), self.map_of(after), change)
 
