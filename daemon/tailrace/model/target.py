@@ -45,6 +45,7 @@ class Existing:
 
     has_rows: bool
     has_unique_indexes: bool = False  # Other than on the source's key.
+    has_key_index: bool = True  # A unique one on the source's key, so that a duplicate is noticed.
 
 
 class Preparation(Enum):

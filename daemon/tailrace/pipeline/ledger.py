@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from tailrace.model.errors import ActionNeeded
+from tailrace.model.hiding import Hiding
 from tailrace.model.position import Position
 from tailrace.model.progress import Records, RecordUpdate, Segment, TableState, Tracking
 from tailrace.model.schema import TableName
@@ -49,6 +50,7 @@ _TYPES = {
     "task": Header,
     "position": Position,
     "seal": Seal,
+    "hiding": Hiding,
     "tracking": Tracking,
     "table": TableState,
     "left": TableState,
@@ -78,6 +80,10 @@ class Update:
 
     def tracking(self, tracking: Tracking | None) -> "Update":
         self.values["tracking",] = tracking
+        return self
+
+    def hidings(self, hidings: Iterable[Hiding]) -> "Update":
+        self.values.update({("hiding", *each.schema.name): each for each in hidings})
         return self
 
     def left(self, name: TableName, table: TableState | None) -> "Update":
@@ -159,6 +165,10 @@ class Ledger:
     def position(self) -> Position | None:
         """Every streaming table has the changes before this."""
         return self._values.get(("position",))
+
+    @property
+    def hidings(self) -> dict[TableName, Hiding]:
+        return {v.schema.name: v for key, v in self._values.items() if key[0] == "hiding"}
 
     @property
     def tracking(self) -> Tracking:

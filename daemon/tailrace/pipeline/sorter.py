@@ -14,7 +14,6 @@ from tailrace.pipeline.lane import Lane, Stretch
 from tailrace.pipeline.spill import Label, Spill
 
 MEGABYTE = 1 << 20
-_LARGEST_SPILL = 8 * MEGABYTE
 
 
 class Sorter:
@@ -25,9 +24,10 @@ class Sorter:
         self.changed = asyncio.Event()  # Set for the applier, which clears it.
         self.is_full = False
         self.in_memory = self.on_disk = self.spilled_total = 0
-        # Merging and collapsing a window each copy it.
-        limit = min(tuning.memory_limit_total, tuning.batch_apply_memory_limit)
-        self.window_bytes = int(limit * MEGABYTE / 2)
+        # Merging and collapsing a window each copy it, which a small limit has little room for.
+        share = max(tuning.memory_limit_total / 8, tuning.memory_limit_total / 2 - 128)
+        self.window_bytes = int(min(share, tuning.batch_apply_memory_limit / 2) * MEGABYTE)
+        self._spill_bytes = min(max(self.window_bytes // 32, MEGABYTE), self.window_bytes)
         self._memory_limit = tuning.memory_limit_total * MEGABYTE
         self._keep_seconds = tuning.memory_keep_time
         self._quota = task.tailrace.spill_quota_mb * MEGABYTE
@@ -114,9 +114,7 @@ class Sorter:
         """Merge the oldest stretches in memory into one on disk, which ends at a commit if any."""
         run: list[Stretch] = []
         size = 0
-        while lane.held and (
-            not run or size + lane.held[0].label.nbytes <= min(_LARGEST_SPILL, self.window_bytes)
-        ):
+        while lane.held and (not run or size + lane.held[0].label.nbytes <= self._spill_bytes):
             run.append(lane.held.popleft())
             size += run[-1].label.nbytes
         while run[-1].label.end is None and any(stretch.label.end for stretch in run):
