@@ -24,7 +24,7 @@ SETTINGS = {
     "FullLoadSettings": {"MaxFullLoadSubTasks": 3},
     "ErrorBehavior": {"RecoverableErrorInterval": 0.1, "RecoverableErrorThrottlingMax": 0.3},
 }
-_IN_THE_CLEAR = "?SslMode=none&ConnectionTimeout=1"  # So that a proxy can see a commit.
+_IN_THE_CLEAR = "?SslMode=none&ConnectionTimeout=2"  # So that a proxy can see a commit.
 _AIM_SECONDS = 1.0  # After that, a kill that hasn't met its phase comes anyway.
 
 

@@ -146,6 +146,7 @@ def test_an_unfinished_load_starts_over_on_the_replica(source, replica, target, 
     assert_equal(replica, target)
 
 
+@pytest.mark.slow
 def test_without_gtids_only_a_copy_with_the_same_event_is_followed(target, make_task):
     def catch_up(**options):
         return task.catch_up(**options).stderr

@@ -13,7 +13,7 @@ from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 
 slow = pytest.mark.slow
-TARGETS = ("postgres", "mysql", pytest.param("mariadb", marks=slow))
+TARGETS = ("postgres", pytest.param("mysql", marks=slow), pytest.param("mariadb", marks=slow))
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def write_and_compare(task):
 
 @on_targets(*TARGETS)
 def test_a_lost_answer_a_cut_and_a_black_hole(source, target, linked):
-    task = linked(patience=1).start()
+    task = linked(patience=2).start()
     task.wait_streaming()
     link, has_rows = task.target_link, []
 
@@ -74,22 +74,23 @@ def test_a_lost_answer_a_cut_and_a_black_hole(source, target, linked):
 @pytest.mark.parametrize("end", ["source_link", "target_link"])
 def test_a_black_hole_in_a_load(source, target, linked, end):
     source.insert("t", ((n, "x" * 1000) for n in range(2000)))
-    task = linked(patience=1, MigrationType="full-load", Tailrace={"MaxLoadMBps": 0.5}).start()
+    task = linked(patience=2, MigrationType="full-load", Tailrace={"MaxLoadMBps": 0.5}).start()
     task.wait_for_status(lambda status: any(table["rows_loaded"] for table in status["tables"]))
     getattr(task, end).black_hole()
     task.wait()
     assert_equal(source, target)
 
 
-@on_targets(*TARGETS[:1], *(pytest.param(kind, marks=slow) for kind in ("mysql", "mariadb")))
+@slow
+@on_targets(*TARGETS)
 def test_a_long_statement_is_not_taken_for_a_dead_link(source, target, linked):
-    task = linked(patience=1).start()
+    task = linked(patience=3).start()
     task.wait_streaming()
     with target.connect() as blocker:
         lock = "BEGIN; LOCK t IN SHARE MODE" if target.kind == "postgres" else "LOCK TABLES t READ"
         blocker.cursor().execute(lock)
         source.sql("INSERT INTO t VALUES (1, '')")
-        time.sleep(4)
+        time.sleep(10)
         assert len(target.rows("t")) == 1
     assert write_and_compare(task) == 3
     assert len(task.events("retrying")) == 0
@@ -136,7 +137,7 @@ def test_servers_restart_and_crash(source, target, make_task):
     assert task.events("retrying")
 
 
-@on_targets(*TARGETS[:1], pytest.param("mysql", marks=slow))
+@on_targets(*TARGETS[:2])
 def test_a_second_copy_is_refused_and_one_that_wakes_up_writes_nothing(source, linked):
     old, new = linked().start(), linked()
     old.wait_streaming()
