@@ -82,6 +82,9 @@ def test_a_user_who_cannot_write_to_the_package_runs_the_main_job(source, target
             (package,) = folder.glob("*.whl")
         run(pip, "install", "--quiet", package, env=environment)
         shutil.rmtree(folder / "clone")
+        page = "tailrace/instance/page/*"
+        installed = {file.name for file in folder.glob(f"venv/lib/*/site-packages/{page}")}
+        assert installed == {file.name for file in REPOSITORY.glob(f"daemon/{page}")}
 
         def replicate():
             ends = ["--source", source.url, "--target", target.url]

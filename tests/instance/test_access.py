@@ -3,6 +3,8 @@
 import base64
 import configparser
 import json
+import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -12,6 +14,7 @@ from botocore.credentials import Credentials
 
 from tailrace.instance.keys import KeyPair
 from tailrace.instance.server import listen
+from tailrace.instance.throttle import FREE_MISTAKES
 from tailrace.model.errors import ConfigError
 from tests.connect.test_tls import write_certificate
 from tests.instance.serving import KEY_ID, SECRET, Instance, fault
@@ -91,6 +94,22 @@ def test_metrics_need_a_secret_and_health_gives_only_a_verdict(shared):
     found = {each: shared.http("/metrics", headers={"Authorization": each})[0] for each in expected}
     assert found == expected
     assert json.loads(shared.http("/health")[2]).keys() == {"verdict"}
+
+
+def test_guesses_are_slowed_down_by_every_door_and_lock_nobody_out(tmp_path):
+    with Instance(tmp_path) as instance:
+        login = json.dumps({"key_id": KEY_ID, "secret": "wrong"}).encode()
+        guesses = [
+            ("/console/login", login, JSON),
+            ("/metrics", None, {"Authorization": "Bearer wrong"}),
+            ("/", b"{ }", signed(instance)),
+        ] * (FREE_MISTAKES // 3 + 2)
+        began = time.monotonic()
+        with ThreadPoolExecutor(len(guesses)) as pool:
+            assert set(pool.map(lambda guess: instance.http(*guess)[0], guesses)) == {400, 401}
+        assert instance.dms.describe_endpoints()["Endpoints"] == []
+        assert time.monotonic() - began >= len(guesses) - FREE_MISTAKES
+        assert len(instance.events("wrong key or token")) == len(guesses)
 
 
 def test_a_key_pair_is_made_once_and_works_over_tls(tmp_path):

@@ -86,6 +86,13 @@ def test_a_task_takes_its_text_as_it_is(shared, tmp_path):
             shared.create_task(name, *ends)
 
 
+def test_the_caller_is_told_that_a_role_is_not_assumed(shared):
+    role = "ServiceAccessRoleArn=arn:aws:iam::000000000000:role/dms"
+    arn = shared.endpoint("with-role", ExtraConnectionAttributes=role, **LOGIN)
+    assert "ServiceAccessRoleArn has no effect" in shared.tested(arn)["LastFailureMessage"]
+    assert shared.log.read_text().count('"with-role", "event": "ServiceAccessRoleArn has no') == 1
+
+
 def test_the_hosts_passwords_serve_its_own_tasks_only(tmp_path, source, target):
     (passfile := tmp_path / ".pgpass").write_text(f"*:*:*:*:{TARGET_PASSWORD}\n")
     passfile.chmod(0o600)
@@ -136,3 +143,23 @@ def test_a_full_load_writes_under_the_files_root_and_stops_by_itself(shared, sou
     assert shared.described()["to-files"]["StopReason"] == "Stop Reason FULL_LOAD_ONLY_FINISHED"
     rows = pyarrow.parquet.read_table(shared.files / "lake" / source.name / "items")
     assert rows["id"].to_pylist() == [1, 2]
+
+
+def test_no_name_leads_out_of_the_files_root(shared, source):
+    source.sql("CREATE TABLE `../..` (id INT PRIMARY KEY); INSERT INTO `../..` VALUES (1)")
+    mappings = table_mappings(source.name)
+    rename = {"rule-type": "transformation", "rule-id": "2", "rule-action": "rename"}
+    schema = {"rule-target": "schema", "object-locator": {"schema-name": "%"}, "value": ".."}
+    mappings["rules"].append(rename | schema)
+    shared.create_task(
+        "dots",
+        shared.endpoint("dots-from", **endpoint_keys(source.url)),
+        shared.endpoint("dots", "target", EngineName="s3", ExtraConnectionAttributes="Directory=."),
+        MigrationType="full-load",
+        TableMappings=json.dumps(mappings),
+    )
+    beside = set(shared.files.parent.iterdir()) | {shared.files.with_name("xdg")}
+    shared.start_task("dots")
+    wait_until(lambda: "StopReason" in shared.described()["dots"], 120)
+    assert set(shared.files.parent.iterdir()) <= beside
+    assert len(list(shared.files.rglob("LOAD*.csv"))) == 1

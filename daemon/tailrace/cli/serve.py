@@ -56,7 +56,7 @@ def serve_tasks(
     try:
         keys = load_keys(folder / "credentials")
     except OSError as error:
-        raise ActionNeeded(f"can't keep a key pair in {folder}: {error.strerror}") from None
+        raise ActionNeeded(f"can't read the key pair in {folder}: {error.strerror}") from None
     listener = listen(address, keys, tls_cert, tls_key)
     process.imports_done()
     # The loop is never closed, since that would wait for worker threads.

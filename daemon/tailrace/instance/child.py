@@ -59,6 +59,10 @@ class Child:
             self.was_stopped = True
             self._terminate()
 
+    def kill(self, error: str, hint: str) -> None:
+        self.error, self.hint = error, hint
+        self._signal(signal.SIGKILL)
+
     def _terminate(self) -> None:
         if self._process:
             self._signal(signal.SIGTERM)

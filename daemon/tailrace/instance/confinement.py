@@ -12,6 +12,7 @@ from typing import Any
 
 from tailrace.config.document import Document, Findings, fold, lookup
 from tailrace.config.endpoint_forms import from_object, tidied
+from tailrace.config.endpoints import AuthenticationMethod, PostgresEndpoint
 from tailrace.config.files_endpoint import FilesEndpoint
 from tailrace.config.monitoring import Monitoring
 from tailrace.config.reading import parse
@@ -23,6 +24,7 @@ from tailrace.model.errors import ConfigError
 BOUNDS = ("CdcStartPosition", "CdcStartTime", "CdcStopPosition")
 # They are for DMS to assume, and a caller must not pick among the roles that the host may assume.
 _ROLES = ("serviceaccessrolearn", "secretsmanageraccessrolearn")
+_NO_PASSWORD = "tailrace-has-no-password"
 _OF_SERVE = (*VARIABLES, "NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
 _NEEDED = """PATH HOME LANG TZ TMPDIR LD_LIBRARY_PATH STATE_DIRECTORY CACHE_DIRECTORY SSL_CERT_FILE
     SSL_CERT_DIR HTTP_PROXY HTTPS_PROXY NO_PROXY TAILRACE_INSTANCE_NAME"""
@@ -76,9 +78,26 @@ def confined_endpoint(given: Record, files_root: Path | None, ca_file: Path | No
         elif fold(ssl_mode) == "verifyca":
             raise ValueError("SslMode verify-ca needs a CertificateArn, from import-certificate")
         # This also refuses the keys that only a task file has, such as PasswordFile.
-        model.model_validate(fields)
+        if _would_borrow_password(model.model_validate(fields)):
+            fields["Password"] = _NO_PASSWORD
     findings.raise_problems()
     return {"EngineName": given["EngineName"]} | {k: literal(v) for k, v in fields.items()}
+
+
+def _would_borrow_password(endpoint: Document) -> bool:
+    """asyncpg takes PGPASSWORD or ~/.pgpass from whoever runs a command, such as `validate`."""
+    return (
+        isinstance(endpoint, PostgresEndpoint)
+        and endpoint.authentication_method is AuthenticationMethod.PASSWORD
+        and not (endpoint.password or endpoint.secrets_manager_secret_id)
+    )
+
+
+def unused_roles(given: Record) -> str:
+    """What to tell whoever gave these CreateEndpoint keys, if they name a role."""
+    _, pairs = from_object(dict(given), given["EndpointType"].lower())
+    keys = " and ".join(sorted({key for key, value in pairs if value and fold(key) in _ROLES}))
+    return keys and f"{keys} has no effect through the API: the host's own AWS credentials are used"
 
 
 def _refuse_paths(model: type[Document], fields: Record) -> None:

@@ -74,8 +74,7 @@ class Console:
 
     async def _log_in(self, request: web.Request) -> web.Response:
         login = await _body(request.clone(client_max_size=_MAX_LOGIN_BYTES), _Login)
-        if not self._keys.matches(login.key_id, login.secret):
-            log.warning("console login refused", client=request.remote)
+        if not await self._keys.matches(request, login.key_id, login.secret):
             return _refusal("that is not this instance's key pair", 401)
         cookie, token = secrets.token_urlsafe(32), secrets.token_urlsafe(32)
         self._sessions[cookie] = (token, time.time() + _SESSION_SECONDS)

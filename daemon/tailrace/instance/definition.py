@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
+from stat import S_ISREG
 
 from tailrace.config.endpoints import PostgresEndpoint
 from tailrace.config.files_endpoint import FilesEndpoint
@@ -42,7 +43,18 @@ class Definition:
 
 
 def read_definition(file: Path) -> Definition | None:
-    """None for a file that holds only mappings or settings."""
+    """None for a file that holds only mappings or settings. No file may stop the instance."""
+    try:
+        return _read(file)
+    except Exception as error:
+        name = slug(file.stem)
+        problem = scrub(f"can't use {file.name}: {error}")
+        return Definition(_record(name, file), file, default_folder(name), False, problem=problem)
+
+
+def _read(file: Path) -> Definition | None:
+    if not S_ISREG(file.stat().st_mode):
+        return None
     try:
         task = check_documents(str(file), Flags())
     except TailraceError as error:
@@ -72,7 +84,7 @@ def _record(name: str, file: Path) -> Record:
         "ReplicationTaskIdentifier": name,
         "ReplicationTaskArn": arn("task", name),
         "ReplicationInstanceArn": INSTANCE_ARN,
-        "ReplicationTaskCreationDate": file.stat().st_mtime,
+        "ReplicationTaskCreationDate": file.lstat().st_mtime,
     }
 
 
@@ -86,7 +98,8 @@ def _whole_database(task: Task) -> Record:
 def _endpoint(task: str, role: str, endpoint: TargetEndpoint) -> Record:
     record: Record = {
         "EndpointIdentifier": f"{task}-{role}",
-        "EndpointArn": arn("endpoint", f"{task}-{role}"),
+        # No ResourceIdentifier holds a dot, so the API can't have made this ARN.
+        "EndpointArn": arn("endpoint", f"{task}.{role}"),
         "EndpointType": role.upper(),
     }
     if isinstance(endpoint, FilesEndpoint):

@@ -23,6 +23,10 @@ class QuotaExceeded(Fault):
     code = "ResourceQuotaExceededFault"
 
 
+class CannotStore(Fault):
+    code = "StorageQuotaExceededFault"
+
+
 class InvalidValue(Fault):
     code = "InvalidParameterValueException"
 

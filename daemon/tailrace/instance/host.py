@@ -13,7 +13,7 @@ from tailrace.config.given import ROLES
 from tailrace.config.load import load_task
 from tailrace.config.state_folder import last_folder, read_origin
 from tailrace.instance.child import Child
-from tailrace.instance.confinement import confined_endpoint, confined_task
+from tailrace.instance.confinement import confined_endpoint, confined_task, unused_roles
 from tailrace.instance.definition import Definition, read_definition
 from tailrace.instance.faults import AlreadyExists, NotFound, QuotaExceeded
 from tailrace.instance.hosted import HostedTask
@@ -61,7 +61,7 @@ class Host:
             if task.definition.from_api and task.run.wanted:
                 try:
                     self.write_task(task.definition.record)
-                except ConfigError as error:  # --files-root may have changed.
+                except TailraceError as error:  # --files-root may have changed.
                     task.fail(error.message, error.hint)
             delay += _RESUME_GAP_SECONDS * task.resume_if_wanted(delay)
 
@@ -102,6 +102,17 @@ class Host:
         ca_file = self.ca_file(certificate) if certificate else None
         return confined_endpoint(endpoint, self._files_root, ca_file)
 
+    def save_endpoint(self, endpoint: Record) -> None:
+        self.confined(endpoint)
+        self.endpoints[endpoint["EndpointArn"]] = endpoint
+        if caveat := unused_roles(endpoint):
+            log.warning(caveat, endpoint=endpoint["EndpointIdentifier"])
+
+    def caveats(self, *arns: str) -> list[str]:
+        """What these endpoints were given that has no effect. DMS's replies have no warnings."""
+        found = (unused_roles(self.endpoints[arn]) for arn in arns if arn in self.endpoints)
+        return [caveat for caveat in found if caveat]
+
     def write_task(self, record: Record, draft: Path | None = None) -> None:
         """The file that a task of the API runs from. It is checked anew before every start."""
         source, target = (self.confined(self.endpoints[arn]) for arn in endpoint_arns(record))
@@ -124,7 +135,7 @@ class Host:
         if not old and any(t.definition.arn == definition.arn for t in self.tasks.values()):
             raise AlreadyExists("a task has that ResourceIdentifier already")
         if is_new_name:
-            self._require_free(definition.name)
+            self._require_free(definition.name, old)
         with self._draft() as draft:
             self.write_task(record, draft)
             await asyncio.to_thread(load_task, str(draft))
@@ -156,7 +167,8 @@ class Host:
         # A newcomer never takes a name, or the last place, from a file that has it.
         hosted = {task.definition.file: task for task in self.tasks.values()}
         room = MAX_TASKS - len(self._created)
-        for each in sorted(found, key=lambda each: each.file not in hosted):
+        ran = {run.get("file") for run in self._runs.values()}
+        for each in sorted(found, key=lambda d: (d.file not in hosted, str(d.file) not in ran)):
             holder = self.tasks.get(each.name)
             if (own := hosted.get(each.file)) and own.is_active:
                 wanted[own.definition.name] = own.definition
@@ -178,12 +190,14 @@ class Host:
         for file in sorted(self._tasks_folder.iterdir()):
             if file.suffix.lower() not in _SUFFIXES or file.name.startswith("."):
                 continue
+            version, known = 0, self._files.get(file)
+            with suppress(OSError):  # Its definition says why.
+                version = file.stat().st_ctime_ns
             with suppress(FileNotFoundError):
-                version, known = file.stat().st_ctime_ns, self._files.get(file)
                 # The mistake may be in a file that this one names.
                 if known and known[0] == version and not (known[1] and known[1].problem):
                     files[file] = known
-                elif file.is_file():
+                else:
                     files[file] = (version, read_definition(file))
         self._files = files
         return [definition for _, definition in files.values() if definition]
@@ -207,9 +221,10 @@ class Host:
         folder = self.folder / "tasks" / file_name(record["ReplicationTaskArn"])
         return Definition(record, folder / _API_FILE, folder / "state", from_api=True)
 
-    def _require_free(self, name: str) -> None:
-        if name in self.tasks:
-            raise AlreadyExists(f"a task is named {name} already")
+    def _require_free(self, name: str, renamed: HostedTask | None) -> None:
+        for other, task in self.tasks.items():
+            if other.lower() == name.lower() and task is not renamed:  # As filters compare them.
+                raise AlreadyExists(f"a task is named {other} already")
         # `tailrace stop NAME` must go on meaning the task that the host's own user ran.
         try:
             origin = read_origin(last_folder(name))

@@ -12,7 +12,13 @@ from tailrace.config.given import option
 from tailrace.config.task import MigrationType
 from tailrace.instance.child import Child
 from tailrace.instance.definition import Definition
-from tailrace.instance.faults import InvalidCombination, InvalidState, InvalidValue, NotFound
+from tailrace.instance.faults import (
+    CannotStore,
+    InvalidCombination,
+    InvalidState,
+    InvalidValue,
+    NotFound,
+)
 from tailrace.instance.history import History
 from tailrace.instance.shelf import Shelf
 from tailrace.model.errors import ActionNeeded, TailraceError
@@ -28,6 +34,7 @@ _POLL_SECONDS = {"starting": 0.2, "running": 1.0, "stopping": 1.0}
 _IDLE_POLL_SECONDS = 3.0
 _FRESH_SECONDS = 2  # How long a caller waits for a status, before it gets the last one.
 _LONGEST_PAUSE = 60
+HUNG_SECONDS = 120  # As the watchdog of a task's own unit.
 _DIFFERENCES = 3  # The exit code of a run that is complete. Its tables say what validation found.
 
 
@@ -45,6 +52,7 @@ class Run:
     finished: bool = False  # It came to its own end.
     error: str = ""
     hint: str = ""
+    file: str = ""  # The one that was started, which keeps the task's name against any copy.
 
 
 class HostedTask:
@@ -57,6 +65,8 @@ class HostedTask:
         self._child: Child | None = None
         self._supervisor: asyncio.Task[None] | None = None
         self._has_begun = False  # Whether the present process got past its checks.
+        self._unreadable = ""  # Why the last status could not be had.
+        self._answered = time.monotonic()
         self._ending = asyncio.Event()
         self._reading = asyncio.Lock()
         self._nudge = asyncio.Event()
@@ -69,7 +79,7 @@ class HostedTask:
             return "stopping" if self._ending.is_set() else busy
         if self.status.state == "running":  # By `tailrace run`, outside the instance.
             return "starting" if self.status.phase == "starting" else "running"
-        if self.definition.problem or self.run.error:
+        if self.definition.problem or self.run.error or self._unreadable:
             return "failed"
         return "stopped" if self.run.started or self.has_run else "ready"
 
@@ -92,7 +102,7 @@ class HostedTask:
             return self.definition.problem, ""
         if self.run.error:
             return self.run.error, self.run.hint
-        return (self.state == "running" and self.status.error) or "", ""
+        return self._unreadable or (self.state == "running" and self.status.error) or "", ""
 
     @property
     def reported(self) -> Status:
@@ -126,7 +136,8 @@ class HostedTask:
             )
         now = time.time()
         fresh = self.run.fresh_started if start_type is StartType.RESUME_PROCESSING else now
-        self._keep(Run(True, start_type, flags, started=now, fresh_started=fresh))
+        file = str(self.definition.file)
+        self._keep(Run(True, start_type, flags, started=now, fresh_started=fresh, file=file))
         self._begin(resume_after=None)
 
     def resume_if_wanted(self, delay: float) -> bool:
@@ -188,12 +199,12 @@ class HostedTask:
             self.run = run
             try:
                 self._keep(run)
-            except OSError as error:
+            except CannotStore as error:
                 log.error("can't save a task's state", task=self.definition.name, reason=str(error))
 
     def _begin(self, resume_after: float | None) -> None:
         self._ending.clear()
-        self._has_begun = False
+        self._has_begun, self._unreadable = False, ""
         self._supervisor = asyncio.create_task(self._supervise(resume_after))
         self._nudge.set()
 
@@ -262,11 +273,24 @@ class HostedTask:
         async with self._reading:
             try:
                 status = await asyncio.to_thread(control.status, self.definition.state_folder)
-            except TailraceError as error:
-                self.status = replace(self.status, error=str(error), lag_seconds=None)
+            except Exception as error:  # Whatever one task's folder holds, the others go on.
+                self._miss_status(error)
                 return
+        self._unreadable, self._answered = "", time.monotonic()
         self.status = status or Status(self.definition.name, "stopped", "starting")
         has_begun = self.status.state == "running" and self.status.phase != "starting"
         if has_begun and (self._child or not self._supervisor):
             self._has_begun = True
             self._note(start_type=None, error="", hint="", stopped=None)
+
+    def _miss_status(self, error: Exception) -> None:
+        self._unreadable = str(error)
+        if not isinstance(error, TailraceError):
+            self._unreadable = f"can't read the status in {self.definition.state_folder}: {error}"
+        silence = time.monotonic() - self._answered
+        self.status = replace(
+            self.status, error=self._unreadable, lag_seconds=None, stalled_seconds=silence
+        )
+        is_hung = type(error) is TailraceError and silence > HUNG_SECONDS
+        if is_hung and self._child and self._has_begun:
+            self._child.kill(f"the task gave no answer for {silence:.0f} seconds", "see its log")

@@ -18,6 +18,7 @@ from botocore.credentials import Credentials
 
 from tailrace.instance.faults import BadSignature, UnknownKey, Unsigned
 from tailrace.instance.shelf import write_private
+from tailrace.instance.throttle import Throttle
 from tailrace.model.errors import ConfigError
 
 VARIABLES = ("TAILRACE_ACCESS_KEY_ID", "TAILRACE_SECRET_ACCESS_KEY")
@@ -43,16 +44,19 @@ class KeyPair:
     key_id: str
     secret: str = field(repr=False)
     origin: str  # Where to find it.
+    throttle: Throttle = field(default_factory=Throttle, repr=False)
 
-    def matches(self, key_id: str, secret: str) -> bool:
-        return same(key_id, self.key_id) & same(secret, self.secret)
+    async def matches(self, request: web.Request, key_id: str, secret: str) -> bool:
+        return await self.throttle.admits(
+            request, lambda: same(key_id, self.key_id) & same(secret, self.secret)
+        )
 
     async def signed_body(self, request: web.Request) -> bytes:
         """The body, if this pair signed it lately. The headers are judged before it is read."""
         claim = _AUTHORIZATION.fullmatch(request.headers.get("Authorization", ""))
         if not claim:
             raise Unsigned("the request is not signed", hint="sign it with SigV4, for dms")
-        if not same(claim["key"], self.key_id):
+        if not await self.throttle.admits(request, lambda: same(claim["key"], self.key_id)):
             raise UnknownKey("unknown access key", hint="use the key pair of `tailrace serve`")
         stamp = request.headers.get("X-Amz-Date", "")
         _check_time(stamp)
@@ -70,7 +74,8 @@ class KeyPair:
         signer = SigV4Auth(Credentials(self.key_id, self.secret), "dms", claim["region"])
         text = signer.string_to_sign(copy, signer.canonical_request(copy))
         is_ours = same(claim["signature"], signer.signature(text, copy))
-        if not is_ours or copy.headers.get("X-Amz-Content-SHA256", digest) != digest:
+        is_ours &= copy.headers.get("X-Amz-Content-SHA256", digest) == digest
+        if not await self.throttle.admits(request, lambda: is_ours):
             raise BadSignature("the signature doesn't match", hint="check the secret access key")
         return body
 

@@ -98,7 +98,10 @@ async def start_server(listener: Listener, host: Host, keys: KeyPair) -> web.App
         passes.append(f"Bearer {token}")
 
     async def metrics(request: web.Request) -> web.Response:
-        if not any(same(request.headers.get("Authorization", ""), each) for each in passes):
+        shown = request.headers.get("Authorization")
+        if not shown or not await keys.throttle.admits(
+            request, lambda: any(same(shown, each) for each in passes)
+        ):
             raise web.HTTPUnauthorized(headers={"WWW-Authenticate": "Bearer"})
         body = await asyncio.to_thread(prometheus, [t.reported for t in host.tasks.values()])
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})

@@ -3,7 +3,7 @@
 import time
 
 from tailrace.instance.api.statistics import carried, load_fraction, load_percent
-from tailrace.instance.host import Host
+from tailrace.instance.host import Host, endpoint_arns
 from tailrace.instance.hosted import HostedTask
 from tailrace.instance.shelf import Record
 from tailrace.model.progress import Phase
@@ -20,9 +20,10 @@ def overview(host: Host, chosen: str, search: str) -> Record:
     """Every task in brief, and the chosen one, or else the first, in full."""
     tasks = [host.tasks[name] for name in sorted(host.tasks, key=str.lower)]
     shown = host.tasks.get(chosen) or next(iter(tasks), None)
+    caveats = host.caveats(*endpoint_arns(shown.definition.record)) if shown else []
     return {
         "now": time.time(),
-        "notices": host.notices,
+        "notices": host.notices + caveats,
         "tasks": [_brief(task) for task in tasks],
         "task": shown and _brief(shown) | _detail(shown, search),
     }

@@ -101,10 +101,22 @@ class _Writer:
 
 class _LibraryLines(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        if record.name == "aiohttp.server" and _is_callers_fault(record):
+            # The error quotes the request, which may hold a token or a cookie.
+            structlog.get_logger().warning("an HTTP request was malformed or cut short")
+            return
         level = min(record.levelno // 10 * 10, logging.CRITICAL)
         structlog.get_logger().log(
             level, record.getMessage(), logger=record.name, exc_info=record.exc_info
         )
+
+
+def _is_callers_fault(record: logging.LogRecord) -> bool:
+    from aiohttp.http import HttpProcessingError
+    from aiohttp.web import RequestPayloadError
+
+    error = record.exc_info[1] if record.exc_info else None
+    return isinstance(error, HttpProcessingError | RequestPayloadError | ConnectionError)
 
 
 def _log_crash(*exc_info: Any) -> None:

@@ -30,7 +30,7 @@ async def import_certificate(host: Host, given: Record) -> Record:
         "ValidFromDate": bundle[0].not_valid_before_utc.timestamp(),
         "ValidToDate": bundle[0].not_valid_after_utc.timestamp(),
     }
-    resources.require_unique(certificate, list(host.certificates.values()), "CertificateIdentifier")
+    resources.require_room(certificate, list(host.certificates.values()), "CertificateIdentifier")
     host.certificates[arn], host.tags[arn] = certificate, tags
     write_private(host.ca_file(arn), pem)
     return {"Certificate": certificate}

@@ -84,7 +84,9 @@ async def test_connection(host: Host, given: Record) -> Record:
         connection["Status"] = "failed" if code else "successful"
         if code:
             hint = "" if child.was_stopped else child.hint
-            connection["LastFailureMessage"] = "; ".join(filter(None, (reason, hint)))
+            connection["LastFailureMessage"] = "; ".join(
+                filter(None, (reason, hint, *host.caveats(arn)))
+            )
 
     host.probes[child] = asyncio.create_task(probe())
     return {"Connection": dict(connection)}

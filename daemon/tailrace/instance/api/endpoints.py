@@ -62,9 +62,9 @@ def _normalized(given: Record) -> Record:
 async def create_endpoint(host: Host, given: Record) -> Record:
     tags, arn = resources.take_tags(given), resources.new_arn("endpoint", given)
     endpoint = _normalized(given) | {"EndpointArn": arn}
-    resources.require_unique(endpoint, host.all_endpoints(), "EndpointIdentifier", "EndpointArn")
-    host.confined(endpoint)
-    host.endpoints[arn], host.tags[arn] = endpoint, tags
+    resources.require_room(endpoint, host.all_endpoints(), "EndpointIdentifier", "EndpointArn")
+    host.save_endpoint(endpoint)
+    host.tags[arn] = tags
     return {"Endpoint": _described(endpoint)}
 
 
@@ -85,9 +85,8 @@ async def modify_endpoint(host: Host, given: Record) -> Record:
         if endpoint["EndpointType"] != old["EndpointType"]:
             raise InvalidState(f"task {task.definition.name} needs the endpoint's present type")
     others = [each for each in host.all_endpoints() if each is not old]
-    resources.require_unique(endpoint, others, "EndpointIdentifier")
-    host.confined(endpoint)
-    host.endpoints[arn] = endpoint
+    resources.require_room(endpoint, others, "EndpointIdentifier")
+    host.save_endpoint(endpoint)
     host.connections.pop(arn, None)
     for task in host.users_of(arn):
         host.write_task(task.definition.record)

@@ -13,6 +13,7 @@ from tailrace.instance.shelf import Record
 
 _IDENTIFIER = re.compile(r"[A-Za-z](-?[A-Za-z0-9])*")
 _MAX_RESOURCES = 1000
+_MAX_RESOURCE_KB = 512  # Room for AWS's whole bundle of certificates.
 _MAX_TAGS = 50
 
 
@@ -30,7 +31,10 @@ def new_arn(kind: str, given: Record) -> str:
     return arn(kind, resource or base64.b32encode(secrets.token_bytes(16)).decode().rstrip("="))
 
 
-def require_unique(record: Record, others: list[Record], *keys: str) -> None:
+def require_room(record: Record, others: list[Record], *keys: str) -> None:
+    """Within the limits, and with values of its own for `keys`."""
+    if len(json.dumps(record)) > 1024 * _MAX_RESOURCE_KB:
+        raise InvalidValue(f"an endpoint or a certificate may be up to {_MAX_RESOURCE_KB} KB")
     if len(others) >= _MAX_RESOURCES:
         raise QuotaExceeded(f"there are {_MAX_RESOURCES} already", hint="delete one")
     for key in keys:

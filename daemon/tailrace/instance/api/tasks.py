@@ -40,7 +40,10 @@ _STARTS = BOUNDS[:2]
 def _normalized(given: Record) -> Record:
     resources.check_identifier(given, "ReplicationTaskIdentifier")
     if "CdcStartTime" in given:
-        moment = parse_to_aware_datetime(given["CdcStartTime"]).astimezone(UTC)
+        try:
+            moment = parse_to_aware_datetime(given["CdcStartTime"]).astimezone(UTC)
+        except (OverflowError, ValueError):
+            raise InvalidValue("CdcStartTime is out of range") from None
         given["CdcStartTime"] = moment.replace(tzinfo=None).isoformat()
     if all(given.get(key) for key in _STARTS):
         raise InvalidCombination("give CdcStartPosition or CdcStartTime, not both")
@@ -82,7 +85,10 @@ async def modify_replication_task(host: Host, given: Record) -> Record:
         )
     if _SETTINGS in given:
         json_object(given, _SETTINGS)
-        before, after = (json.loads(each[_SETTINGS] or "{}") for each in (old, given))
+        try:
+            before, after = (json.loads(each[_SETTINGS] or "{}") for each in (old, given))
+        except ValueError:
+            raise InvalidValue(f"{_SETTINGS} holds a number that is out of range") from None
         record[_SETTINGS] = json.dumps(_merged(before, after))
     return {"ReplicationTask": described_task(await host.save_task(record, task), "modifying")}
 
