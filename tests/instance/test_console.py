@@ -1,7 +1,7 @@
 import pytest
 
 from tests.instance.browsing import CHROMIUM, console, sign_in
-from tests.instance.serving import wait_equal
+from tests.instance.serving import fault, wait_equal
 from tests.support.source import backquoted
 from tests.support.waiting import wait_until
 
@@ -32,6 +32,13 @@ def test_a_task_is_run_from_the_console_and_names_stay_text(shared, source, targ
         see("th.name", MARKUP)
         see(".buffers", "Sorter")
         page.locator(".chart path.line[d^=M]").first.wait_for(state="attached")
+
+        with fault("InvalidParameterCombinationException", "EnableValidation"):
+            shared.dms.reload_tables(
+                ReplicationTaskArn=shared.described()["shown"]["ReplicationTaskArn"],
+                TablesToReload=[{"SchemaName": source.name, "TableName": "items"}],
+                ReloadOption="validate-only",
+            )
 
         with target.connect() as connection:
             connection.execute("DELETE FROM items")

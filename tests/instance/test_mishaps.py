@@ -70,7 +70,7 @@ def test_values_out_of_range_are_refused(shared):
         shared.dms.modify_replication_task(ReplicationTaskArn=arn, ReplicationTaskSettings=long)
     body = json.dumps({"ReplicationTaskArn": arn, "CdcStartTime": "9999-12-31T23:59:59-01:00"})
     call = {"X-Amz-Target": "AmazonDMSv20160101.ModifyReplicationTask"}
-    assert INVALID in shared.http("/", body.encode(), signed(shared, body.encode(), call))[2]
+    assert "in range" in shared.http("/", body.encode(), signed(shared, body.encode(), call))[2]
     with fault(INVALID, "KB"):
         shared.endpoint("range-long", ExternalTableDefinition="x" * 2**20, **LOGIN)
 

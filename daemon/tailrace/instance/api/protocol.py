@@ -96,7 +96,8 @@ def _parameters(body: bytes, shape: Any) -> Record:
         json.dumps(given, ensure_ascii=False, allow_nan=False).encode()
         problems = ParamValidator().validate(given, shape)
     except (ValueError, RecursionError, OverflowError, RuntimeError):
-        raise Malformed("the body should be a JSON object, in valid Unicode") from None
+        form = "a JSON object, in valid Unicode, with numbers and times in range"
+        raise Malformed(f"the body should be {form}") from None
     if problems.has_errors():
         # What follows would be the value, which may be a password.
         raise InvalidValue(problems.generate_report().partition(", value:")[0][:1000])

@@ -40,10 +40,7 @@ _STARTS = BOUNDS[:2]
 def _normalized(given: Record) -> Record:
     resources.check_identifier(given, "ReplicationTaskIdentifier")
     if "CdcStartTime" in given:
-        try:
-            moment = parse_to_aware_datetime(given["CdcStartTime"]).astimezone(UTC)
-        except (OverflowError, ValueError):
-            raise InvalidValue("CdcStartTime is out of range") from None
+        moment = parse_to_aware_datetime(given["CdcStartTime"]).astimezone(UTC)
         given["CdcStartTime"] = moment.replace(tzinfo=None).isoformat()
     if all(given.get(key) for key in _STARTS):
         raise InvalidCombination("give CdcStartPosition or CdcStartTime, not both")
@@ -149,6 +146,12 @@ async def reload_tables(host: Host, given: Record) -> Record:
     if option not in ("data-reload", "validate-only"):
         raise InvalidValue("ReloadOption should be data-reload or validate-only")
     tables = [TableName(each["SchemaName"], each["TableName"]) for each in given["TablesToReload"]]
+    states = {table.validation_state for table in task.status.tables}
+    if option == "validate-only" and states == {"Not enabled"}:
+        raise InvalidCombination(
+            "validate-only is for a task that validates",
+            hint="set ValidationSettings.EnableValidation, or run `tailrace validate`",
+        )
     await task.command("revalidate" if option == "validate-only" else "reload", tables)
     return {"ReplicationTaskArn": task.definition.arn}
 
