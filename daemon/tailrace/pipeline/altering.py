@@ -1,6 +1,7 @@
 """Carries out a DDL statement on the target, while the log waits for it."""
 
 from dataclasses import replace
+from functools import partial
 
 import structlog
 
@@ -8,12 +9,12 @@ from tailrace.mapping.effects import effects
 from tailrace.model.alteration import Alteration, Definition
 from tailrace.model.changes import Fault
 from tailrace.model.errors import ConfigError, TableError
-from tailrace.model.progress import Claim, Phase, TableState
+from tailrace.model.progress import Claim, TableState
 from tailrace.model.schema import TableName
 from tailrace.model.target import Preparation
 from tailrace.pipeline.context import Context
 from tailrace.pipeline.ddl_plan import DdlPlan
-from tailrace.pipeline.ddl_policy import permitted
+from tailrace.pipeline.ddl_policy import permitted, reveals
 from tailrace.pipeline.ledger import Counts, Update
 from tailrace.pipeline.roster import Roster
 from tailrace.pipeline.shared_ddl import holds_alone, own_part
@@ -52,9 +53,16 @@ class Altering:
                     if applies and is_whole and not lane.is_mid_transaction:
                         ready.add(name)
         is_news = main.reach.ordinal <= ordinal and self._ledger.tracking.defined < ordinal
-        selects = self._context.source.selects
         return DdlPlan(
-            self._definition, self._ledger, selects, reached, ready, is_news, self._refusals
+            self._definition,
+            self._ledger,
+            self._context.source.selects,
+            reached,
+            ready,
+            is_news,
+            self._refusals,
+            partial(reveals, self._context),
+            knows_all=not self._context.deferred,
         )
 
     @property
@@ -103,7 +111,7 @@ class Altering:
                 a for a in plan.alterations if a.table == table.name and not a.drops
             ]:
                 await own_part(self._context, table, replace(alteration, unclear=fault.message))
-            if table.finished and not await holds_alone(self._context, table):
+            if (table.finished or table.defined) and not await holds_alone(self._context, table):
                 raise TableError(table.name, "a new load would not bring back all of its rows")
 
     async def _alter(self, plan: DdlPlan) -> list[TableName]:
@@ -122,7 +130,7 @@ class Altering:
             steps += [allowed] if allowed else []
             results[table.name] = table, self._after(before, alteration, claim)
             if alteration.drops and claim is not Claim.NONE:
-                update.left(table.name, replace(before, claim=claim))
+                update.left(table.name, replace(before, claim=claim, position=None))
         for table in plan.leaving:
             results[table.name] = table, None
             update.left(table.name, table)
@@ -167,7 +175,7 @@ class Altering:
                 for segment, counts in self._ledger.finished_segments(before).items():
                     update.segment(after.name, segment, counts)
                 if after.name in self._ledger.left:
-                    update.left(after.name, None).tables([replace(after, phase=Phase.STREAMING)])
+                    update.left(after.name, None)
 
     def _move_lanes(self, results: list[tuple[TableState, TableState | None]]) -> None:
         lanes = [self._sorter.lane_of(before.name) or self._sorter.main for before, _ in results]

@@ -11,9 +11,10 @@ from functools import reduce
 from tailrace.model.alteration import Alteration, Definition
 from tailrace.model.changes import Fault
 from tailrace.model.errors import TableError, Unreplayable
-from tailrace.model.progress import TableState
+from tailrace.model.progress import Claim, Phase, TableState
 from tailrace.model.schema import TableName, TableSchema
 from tailrace.pipeline.ledger import Ledger
+from tailrace.source.binlog import CONDITIONAL_CREATE
 from tailrace.source.ddl.online import Role, helper_of
 
 
@@ -58,6 +59,9 @@ class DdlPlan:
     ready: set[TableName]
     is_news: bool  # Unless it is being read again, for tables that lag behind the others.
     refusals: Mapping[TableName, TableError]  # What trying it in place has run into.
+    # Whether the rules would hide less of a table under another name.
+    reveals: Callable[[TableSchema, TableName], bool]
+    knows_all: bool  # Unless selected tables are still to join, which may be of any age.
 
     in_place: list[tuple[TableState, Alteration]] = field(default_factory=list)
     leaving: list[TableState] = field(default_factory=list)  # Renamed out of the task.
@@ -73,6 +77,10 @@ class DdlPlan:
         schemas = {name: history.after for name, history in self._helpers.items() if history.after}
         schemas |= {name: table.schema for name, table in self.reached.items()}
         self.alterations, databases = self.definition.interpret(schemas, before.databases)
+        if self.definition.what == "DROP DATABASE":
+            unreached = (self.ledger.tables | self.ledger.left).keys() - schemas.keys()
+            dropped = sorted(name for name in unreached if name.schema in databases)
+            self.alterations += [Alteration(name, None, None) for name in dropped]
         self._decide(_journeys(self.alterations))
         if not self.is_news:  # A retry may bring a table to the name that was left out for it.
             arrived = {alteration.renamed_to for _, alteration in self.in_place}
@@ -106,23 +114,32 @@ class DdlPlan:
         # Whose target table stays where it is, for whatever takes the name.
         vacated: dict[TableName, TableState] = {}
         for name, journey in own.items():
-            retires = bool(journey.end and self._helped(journey.end) == name and name in shadowed)
+            retires = self._retires(journey, shadowed)
             if journey.end and (retires or not self.selects(journey.end)):
                 vacated[name] = self.reached[name]
                 if retires and self.is_news:
                     self._helpers[journey.end] = reduce(Alteration.then, journey.alterations)
         following = {name: journey for name, journey in own.items() if name not in vacated}
         self._follow(following, vacated)
-        for journey in others if self.is_news else ():
-            history = histories.get(journey.start)
-            self._meet(journey, history, vacated, shadowed)
+        for journey in others:
+            if self.is_news:
+                self._meet(journey, histories.get(journey.start), vacated, shadowed)
+            elif journey.end not in dict(self.tracking.helpers):
+                # The first reading passed over it, if a suspended table had the name.
+                self._arrive(journey.end, journey.start)
         arriving = {journey.end for journey in journeys}
+        self._doomed -= arriving
         for name, table in vacated.items():
             if name in arriving or name not in self.ready:
                 reason = "which gave its name to another table, or took it out of the task"
                 self._fail(name, self.refusals.get(name, reason))
             else:
                 self.leaving.append(table)
+
+    def _retires(self, journey: Journey, shadowed: set[TableName | None]) -> bool:
+        """Whether it makes way for its copy. On a second reading, the copy is forgotten."""
+        is_aside = journey.end and self._helped(journey.end) == journey.start
+        return bool(is_aside and (journey.start in shadowed or not self.is_news))
 
     def _is_helper(self, journey: Journey) -> bool:
         return journey.start in self._helpers and not journey.alterations[0].creates
@@ -137,7 +154,8 @@ class DdlPlan:
         obstacles: dict[TableName, str | TableError] = {}
         for name, journey in journeys.items():
             end = journey.end
-            is_taken = end in self.ledger.left or (
+            left = end and self.ledger.left.get(end)
+            is_taken = (left and left.claim is not Claim.NONE) or (
                 end in self.ledger.tables and end not in journeys
             )
             if name in self.refusals:
@@ -149,7 +167,7 @@ class DdlPlan:
             elif is_taken:
                 obstacles[name] = f"and the target already has a table for {end}"
         # One rename may wait for the name that another gives up.
-        moving = [name for name, journey in journeys.items() if journey.end != name]
+        moving = [name for name, journey in journeys.items() if journey.end not in (name, None)]
         if stuck := next((obstacles[name] for name in moving if name in obstacles), None):
             obstacles = dict.fromkeys(moving, stuck) | obstacles
         for name, obstacle in obstacles.items():
@@ -177,24 +195,28 @@ class DdlPlan:
         start, end = journey.start, journey.end
         known = self.ledger.tables.get(start) or self.ledger.left.get(start)
         is_behind = known and (not known.position or known.position <= self.definition.position)
-        if known and is_behind and end != start and (end is None or self.selects(end)):
+        retires = self._retires(journey, shadowed)
+        if known and is_behind and not retires and (end is None or self.selects(end)):
             self._doomed.add(start)
         if end is None:
             return
-        self._doomed.discard(end)
         whole = reduce(Alteration.then, [*filter(None, [history]), *journey.alterations])
+        if known and not history and not whole.creates:
+            whole = replace(whole, before=known.schema)
         helped = self._helped(end)
         # Only beside a copy is a table called _t_old anything but a table.
         is_work = helped in shadowed or not self._helped(end, Role.RETIRED)
-        is_new = self.definition.what == "CREATE TABLE"
+        is_new = self.definition.what.startswith("CREATE TABLE")
         stays_out = (history and end == start) or (helped and (history or (is_new and is_work)))
-        if stays_out and end not in self.ledger.tables:
+        reveals = end != start and whole.before and self.reveals(whole.before, end)
+        is_made = self.knows_all or self.definition.what != CONDITIONAL_CREATE
+        if (stays_out or retires or reveals) and end not in self.ledger.tables:
             self._helpers[end] = whole
         elif (
             history and self._helped(start, Role.SHADOW) == end and self._swap(end, whole, vacated)
         ):
             pass
-        elif whole.creates and whole.after and not whole.unclear and not history:
+        elif whole.creates and whole.after and not whole.unclear and not history and is_made:
             if self.selects(end) and not self._keeps(end):
                 self.created.append(whole.after)
         else:
@@ -206,6 +228,10 @@ class DdlPlan:
         """Alter the real table to be like the copy that replaces it, if there is one to alter."""
         real = vacated.get(name) if name in self.ready else self.ledger.left.get(name)
         if not real or not real.position:
+            return False
+        # Only a table that was retired whole still has on the target what its copy has.
+        is_retired = any(helper.table == name for helper in self._helpers.values())
+        if name not in vacated and not (is_retired and real.phase is Phase.STREAMING):
             return False
         alteration = self.definition.swap(real.schema, history)
         obstacle = alteration.unclear and f"which can't be repeated exactly: {alteration.unclear}"

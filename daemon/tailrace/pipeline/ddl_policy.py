@@ -2,14 +2,33 @@
 
 from dataclasses import replace
 
+from tailrace.mapping.effects import effects
 from tailrace.model.alteration import Alteration
 from tailrace.model.errors import ActionNeeded, TableError
 from tailrace.model.progress import Claim, TableState
+from tailrace.model.schema import TableName, TableSchema
 from tailrace.model.target import Step
 from tailrace.pipeline.context import Context
 from tailrace.pipeline.shared_ddl import holds_alone, own_part
 
 _POLICY = "ChangeProcessingDdlHandlingPolicy"
+
+
+def refuse_unseen_leaks(context: Context, known: TableSchema, now: TableSchema) -> None:
+    """For a load, which takes a table as it is now, whatever DDL has led there."""
+    if (known.name, known.columns) != (now.name, now.columns):
+        unseen = Alteration(known.name, known, now, unclear="its DDL was not followed")
+        effects(context.target).refuse_leaks(known, now, unseen)
+
+
+def reveals(context: Context, table: TableSchema, name: TableName) -> bool:
+    """Whether the rules would hide less of the table under that name."""
+    try:
+        if context.source.selects(name):
+            refuse_unseen_leaks(context, table, replace(table, name=name))
+    except TableError:
+        return True
+    return False
 
 
 async def permitted(

@@ -6,7 +6,7 @@ from dataclasses import replace
 import structlog
 
 from tailrace.mapping.effects import effects
-from tailrace.model.errors import ActionNeeded, LogLost, TableError
+from tailrace.model.errors import ActionNeeded, LogLost, Outdated, TableError
 from tailrace.model.position import OFFSET_BITS, Position, Translation
 from tailrace.model.progress import Phase, TableState
 from tailrace.model.schema import TableName
@@ -86,11 +86,18 @@ async def _move_tables(context: Context, found: Translation, update: Update) -> 
             continue
         elif table.phase is Phase.SUSPENDED:
             update.tables([_stranded(context, table, table.name, _LEFT_BEHIND)])
-        elif context.is_caught_up(table) or not context.task.migration_type.loads:
+        elif not _loads_again(context, table, doubts[cause]):
             update.tables([_stranded(context, table, cause, doubts[cause])])
         else:
             log.warning("load starts over", table=str(table.name), reason=doubts[cause])
             context.reset(replace(table, position=None), update)
+
+
+def _loads_again(context: Context, table: TableState, doubt: str) -> bool:
+    if not context.is_caught_up(table):
+        return context.task.migration_type.loads
+    # It stood at DDL. Where the servers' rows differ, a person must choose.
+    return doubt == _LEFT_BEHIND and context.reloads(table, Outdated(table.name, doubt))
 
 
 def _stranded(context: Context, table: TableState, cause: TableName, reason: str) -> TableState:

@@ -20,6 +20,7 @@ from tailrace.pipeline.context import Context
 from tailrace.pipeline.cutover_seal import refuse_if_sealed
 from tailrace.pipeline.failover import follow_source
 from tailrace.pipeline.ledger import Header, Ledger, Update
+from tailrace.pipeline.lookalikes import new_hidings
 from tailrace.pipeline.plan import column_types, idle_selections
 from tailrace.pipeline.registry import read_registry
 from tailrace.pipeline.remapping import awaiting_rules, changed_rules
@@ -115,6 +116,7 @@ class Stocktaking:
         await self._settle_tables(selected, set(self._ledger.tables if afresh else reloads), afresh)
         starting = {n: schema for n, schema in self._current.items() if n in self._ledger.tables}
         self._decide(Update().tables(awaiting_rules(self.context, earlier, starting)))
+        self._decide(Update().hidings(new_hidings(self.context, self._ledger.hidings)))
         schemas = [self._current.get(name, t.schema) for name, t in self._tables.items()]
         self.report.findings += effects(self.target).review(schemas)
         if (
@@ -197,7 +199,7 @@ class Stocktaking:
             ):
                 update.without_table(table)
                 if self.source.selects(name) and self.task.migration_type.streams:
-                    update.left(name, table)
+                    update.left(name, replace(table, position=None))
             elif afresh:
                 update.without_load(table).tables([TableState(table.schema, claim=table.claim)])
             elif name in reloads or (table.phase is Phase.SUSPENDED and not table.position):
@@ -230,12 +232,18 @@ class Stocktaking:
             kept = tuple(helper for helper in tracking.helpers if helper[0] not in unhelpful)
             self._decide(Update().tracking(replace(tracking, helpers=kept)))
 
-        waiting = [t.name for t in self._ledger.tables.values() if t.phase is Phase.WAITING]
-        update = Update()
-        for group in self.context.groups(waiting) if self.task.migration_type.loads else ():
-            for table in map(self._ledger.tables.__getitem__, group):
-                if table.phase is not Phase.WAITING:
-                    self.context.reset(table, update)
+        if self.task.migration_type.loads:
+            self._align_groups()
+
+    def _align_groups(self) -> None:
+        """Tables that cascades chain together load again together, unless they are in step."""
+        tables, update = self._ledger.tables, Update()
+        for group in self.context.groups(name for name in tables if tables[name].schema.cascades):
+            phases = {tables[name].phase for name in group}
+            if Phase.WAITING in phases or len(phases - {Phase.SUSPENDED}) > 1:
+                for table in map(tables.__getitem__, group):
+                    if table.phase is not Phase.WAITING:
+                        self.context.reset(table, update)
         self._decide(update)
 
     async def _defers(self) -> bool:
@@ -244,8 +252,8 @@ class Stocktaking:
         if not (position and self.task.migration_type.loads):
             return False
         self.context.deferred_until = await self.source.head()
-        is_streaming = any(table.phase is Phase.STREAMING for table in tables)
-        return is_streaming and position < self.context.deferred_until
+        has_begun = any(table.phase is not Phase.WAITING for table in tables)
+        return has_begun and position < self.context.deferred_until
 
     async def _check_tables(self) -> None:
         tables, kept = [], []

@@ -1,5 +1,6 @@
 """Tables on their way into the stream and out of it. Only the applier calls it, between windows."""
 
+import asyncio
 from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -31,9 +32,12 @@ class Roster:
     ) -> None:
         self.holds_caches = False  # The task is to stop before it applies cached changes.
         self.finishing: set[TableName] = set()  # The target is building their indexes.
+        self.revived: list[list[TableName]] = []  # Groups for which the reader has to go back.
         self._context, self._ledger = context, context.ledger
         self._sorter, self._spawn = sorter, spawn
         self._loader = Loader(context, sorter)
+        # Not the loader's slots: DDL waits for a build, and the stream would wait for every load.
+        self._builds = asyncio.Semaphore(self._loader.workers)
         self._finished: dict[TableName, TableError | None] = {}
         self._unfinished = {t.name for t in self._ledger.tables.values() if not t.finished}
         self._promoting = 0
@@ -48,7 +52,7 @@ class Roster:
 
     @property
     def is_settled(self) -> bool:
-        waiting = self._sorter.caches or self._unfinished or self._context.deferred
+        waiting = self._sorter.caches or self.revived or self._unfinished or self._context.deferred
         return not (self.is_working or waiting)
 
     def start_loads(self, names: Iterable[TableName]) -> None:
@@ -69,9 +73,13 @@ class Roster:
 
     async def _join_main_lane(self) -> None:
         """A table's changes move to the main lane once little of its cache is left."""
-        sorter = self._sorter
+        context, sorter = self._context, self._sorter
         for lane in [lane for lane in sorter.caches if lane.ready_from and not self.holds_caches]:
             tables = [self._ledger.tables[name] for name in lane.floors]
+            # A load may have found a chain of cascades that was not known when it began.
+            chained = {name for t in tables if t.schema.cascades for name in context.group(t.name)}
+            if context.task.migration_type.loads and not chained <= lane.floors.keys():
+                await self.reload(chained)
             if any(table.staged for table in tables):
                 if all(t.position and t.position >= (t.high or t.position) for t in tables):
                     self._promoting += 1
@@ -83,7 +91,7 @@ class Roster:
                 sorter.hand_over(lane)
             if not tables or (lane.closed and not lane.has_window):
                 joined = (replace(t, phase=Phase.STREAMING, position=lane.reach) for t in tables)
-                await self._context.save(Update().tables(joined))
+                await context.save(Update().tables(joined))
                 await sorter.drop_cache(lane)
                 self._unfinished.update(lane.floors)
 
@@ -114,7 +122,7 @@ class Roster:
 
         async def finish(table: TableState) -> None:
             try:
-                async with self._loader.slots:
+                async with self._builds:
                     await context.target.finish_catch_up(table)
                 self._finished[table.name] = None
             except TableError as error:
@@ -188,6 +196,8 @@ class Roster:
         table = self._ledger.tables.get(name)
         if table and table.phase is Phase.STREAMING and table.position:
             self._sorter.main.floors[name] = table.position.ordinal
+        elif table and table.phase is Phase.CATCHING_UP:  # The log is being read again.
+            self._open_cache([name])
 
     async def redefined(self, names: Collection[TableName]) -> None:
         """Follow these tables by their new definitions, and the cascades that reach any table."""
@@ -198,14 +208,18 @@ class Roster:
         following = [name for name in names if lane_of(name)]
         self._unfinished.update(following)
         # A new foreign key may chain tables together that are at different points of the log.
-        apart = [
-            n for n in following if any(lane_of(m) is not lane_of(n) for m in context.group(n))
-        ]
+        apart = [name for name in following if not self._is_in_step(context.group(name))]
         if apart and context.task.migration_type.loads:
             await self.reload(apart)
         elif apart:
             error = TableError(apart[0], "a cascade chains it to a table that is not streaming")
             await self.suspend(apart, error)
+
+    def _is_in_step(self, group: list[TableName]) -> bool:
+        lanes = {self._sorter.lane_of(name) for name in group}
+        if len(group) > 1 and lanes == {self._sorter.main}:  # A new load can be ahead of the lane.
+            return all(self._context.is_caught_up(self._ledger.tables[name]) for name in group)
+        return len(lanes) == 1
 
     async def suspend(self, names: Iterable[TableName], error: TableError) -> None:
         context = self._context
@@ -226,7 +240,7 @@ class Roster:
         context, update = self._context, Update()
         members = [name for group in context.groups(names) for name in group]
         caching = {name for lane in self._sorter.caches for name in lane.floors}
-        busy = (self._loader.busy | self.finishing | caching).intersection(members)
+        busy = caching.union(self._loader.busy, self.finishing, *self.revived).intersection(members)
         if busy:
             raise StartOver(names)
         for name in members:
@@ -251,32 +265,51 @@ class Roster:
             helpers = tuple(helper for helper in tracking.helpers if helper[0] != name)
             await self._context.save(Update().tracking(replace(tracking, helpers=helpers)))
 
-    async def revive(self, name: TableName, skip: bool) -> list[TableName]:
-        """Returns the group that is to catch up from where it was suspended, if one is."""
+    async def revive(self, name: TableName, skip: bool) -> None:
+        """Have the table's group go on from where it was suspended."""
         context, tables = self._context, self._ledger.tables
-        group = [tables[member] for member in context.group(name)]
-        start = tables[name].position
-        if context.task.migration_type.loads and start in (None, NOWHERE):
+        names, start = context.group(name), tables[name].position
+        group = [tables[member] for member in names]
+        loads = context.task.migration_type.loads
+        if loads and start in (None, NOWHERE):
             await self.reload([name], asked=True)
-            return []
-        if not start or start < await context.source.oldest():
+        elif start == NOWHERE:
+            log.error("table can't be retried", table=str(name), reason=tables[name].error)
+        elif not start or start < await context.source.oldest():
             message = f"it needs the binlog from {start}, which the source no longer has"
             await self.suspend([name], TableError(name, message))
-            return []
-        if not (context.task.migration_type.loads or tables[name].claim is not Claim.NONE):
-            await begin_as_described(context, [t.name for t in group], start, tables[name].defined)
+        elif tables[name].segments and not tables[name].load_end_time:
+            unloaded = (replace(table, phase=Phase.LOADING, error="") for table in group)
+            await context.save(Update().tables(unloaded))
+            raise StartOver  # That takes up unfinished loads.
         else:
-            for table in group:  # The user may have changed the target's table.
-                await context.target.prepare(table, Preparation.KEEP)
-            skips = start.ordinal if skip else 0
-            revived = (replace(t, phase=Phase.CATCHING_UP, error="", skips=skips) for t in group)
-            await context.save(Update().tables(revived))
-        log.info("table retried", table=str(name), position=str(start))
-        return [
-            t.name for t in group if t.name in tables and tables[t.name].phase is Phase.CATCHING_UP
-        ]
+            log.info("table retried", table=str(name), position=str(start))
+            if loads or tables[name].claim is not Claim.NONE:
+                await self._resume(group, start.ordinal if skip else 0)
+            else:
+                await begin_as_described(context, names, start, tables[name].defined)
+            begun = [tables[member] for member in names if member in tables]
+            if behind := [table.name for table in begun if table.phase is Phase.CATCHING_UP]:
+                self.revived.append(behind)
+            elif any(table.phase is Phase.STREAMING for table in begun):
+                raise StartOver  # The reader may be past the shared position.
 
-    def open_cache(self, group: list[TableName]) -> None:
+    async def _resume(self, group: list[TableState], skips: int) -> None:
+        try:
+            for table in group:  # The user may have changed the target's table.
+                await self._context.target.prepare(table, Preparation.KEEP)
+        except TableError as error:
+            await self.suspend([table.name for table in group], error)
+        else:
+            revived = (replace(t, phase=Phase.CATCHING_UP, error="", skips=skips) for t in group)
+            await self._context.save(Update().tables(revived))
+
+    def open_revived(self) -> None:
+        """For the reader, as it goes back."""
+        while self.revived:
+            self._open_cache(self.revived.pop())
+
+    def _open_cache(self, group: list[TableName]) -> None:
         """The log must be read again from the group's position."""
         tables = [self._ledger.tables[name] for name in group]
         assert tables[0].position

@@ -12,6 +12,7 @@ import structlog
 
 from tailrace.model.alteration import Definition
 from tailrace.model.changes import Fault, Piece
+from tailrace.model.errors import ActionNeeded
 from tailrace.model.position import Position
 from tailrace.model.progress import Phase
 from tailrace.model.schema import TableName
@@ -51,7 +52,7 @@ class Stream:
         self._turn = 0
         # The DDL that the reader has stopped at, and how the applier lets it go on.
         self._barrier: tuple[Altering, asyncio.Future[list[Fault]]] | None = None
-        self._revived: list[list[TableName]] = []  # Groups for which the reader has to go back.
+        self._last_ddl = 0  # Its ordinal. Until the position is past it, a failover costs a load.
         self._replays: set[TableName] = set()  # Their kept rows are tried again, once caught up.
 
     def lag(self) -> float | None:
@@ -101,9 +102,7 @@ class Stream:
 
     async def _read(self, stop_at: Position | datetime | None) -> None:
         while not (self._stopping or self._log_ended):
-            for group in self._revived:
-                self._roster.open_cache(group)
-            self._revived = []
+            self._roster.open_revived()
             await self._read_on(stop_at)
 
     async def _read_on(self, stop_at: Position | datetime | None) -> None:
@@ -120,7 +119,7 @@ class Stream:
                     self.read_position = piece.end
                     self._read_time = None if piece.at_head else piece.time
                 await sorter.add(self._without_skipped(piece) if piece.faults else piece)
-                lanes = (sorter.main, *sorter.caches) if self._revived and piece.end else ()
+                lanes = (sorter.main, *sorter.caches) if self._roster.revived and piece.end else ()
                 if lanes and not any(lane.is_mid_transaction for lane in lanes):
                     return
         self._log_ended = True
@@ -130,6 +129,7 @@ class Stream:
         altering = Altering(self._context, self._sorter, self._roster, definition)
         if not altering.matters:
             return Piece()
+        self._last_ddl = definition.position.ordinal
         self._barrier = altering, asyncio.get_running_loop().create_future()
         self._sorter.changed.set()
         return Piece(faults=await self._barrier[1])
@@ -166,6 +166,7 @@ class Stream:
                     await self._apply_window(lane)
             if not lane and not sorter.changed.is_set():
                 if self._is_done():
+                    self._refuse_missed_stop()
                     return
                 with suppress(TimeoutError):
                     await asyncio.wait_for(sorter.changed.wait(), wait)
@@ -178,8 +179,7 @@ class Stream:
             if request.verb is Verb.RELOAD:
                 await self._roster.reload_as_asked(request.table)
             elif table and table.phase is Phase.SUSPENDED:
-                group = await self._roster.revive(table.name, request.verb is Verb.SKIP)
-                self._revived += [group] if group else []
+                await self._roster.revive(table.name, request.verb is Verb.SKIP)
             if request.verb is Verb.RETRY:
                 self._replays.add(request.table)
             self._requests.remove([request])
@@ -193,7 +193,7 @@ class Stream:
 
     def _has_reached_goal(self) -> bool:
         position = self._ledger.position
-        is_asked = self._revived or self._replays or self._requests.pending
+        is_asked = self._replays or self._requests.pending
         is_idle = self._roster.is_settled and not is_asked
         return bool(
             self._goal and position and self.read_position and position >= self._goal and is_idle
@@ -206,6 +206,16 @@ class Stream:
         if self._roster.holds_caches:
             return not self._roster.is_loading
         return self._log_ended and not self._roster.is_working
+
+    def _refuse_missed_stop(self) -> None:
+        if self._log_ended and not (self._stopping or self._roster.holds_caches):
+            tables = (t for t in self._ledger.tables.values() if t.phase is not Phase.SUSPENDED)
+            if missed := [str(t.name) for t in tables if not self._context.is_caught_up(t)]:
+                raise ActionNeeded(
+                    f"the load of {', '.join(missed)} came after the stop position, so the target"
+                    " doesn't show the source as it was there",
+                    hint="run the task again with a later CdcStopPosition, or none",
+                )
 
     def _next_lane(self) -> tuple[Lane | None, float | None]:
         """The lane to apply now, or how long to wait for one at most."""
@@ -226,8 +236,10 @@ class Stream:
         at_goal = self._goal is not None and main.reach >= self._goal
         is_awaited = self._context.deferred and main.reach >= self._context.deferred_until
         ending = self._stopping or self._log_ended or at_goal or self._barrier or is_awaited
+        position = self._ledger.position
         if (
             ending
+            or (position and position.ordinal <= self._last_ddl)
             or self._sorter.is_full
             or main.nbytes >= max(1, min(traits.window_bytes, self._sorter.window_bytes))
         ):

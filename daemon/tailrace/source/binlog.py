@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 
@@ -31,6 +31,8 @@ from tailrace.wire.event_walk import SLOT
 from tailrace.wire.runs import Run, Statement
 from tailrace.wire.text import to_utf8
 
+# MySQL logs it even if the table exists.
+CONDITIONAL_CREATE = "CREATE TABLE IF NOT EXISTS"
 _MAY_HAVE_CODE = """
     SELECT NOT EXISTS (
             SELECT 1 FROM information_schema.user_privileges WHERE privilege_type = 'TRIGGER'
@@ -46,6 +48,7 @@ _MAY_HAVE_CODE = """
 @dataclass
 class Scan(Survey):
     commits_xa: bool = False
+    named: set[TableName] = field(default_factory=set)  # By DDL of their own, not a parent's.
 
 
 class Binlog:
@@ -143,18 +146,23 @@ class Binlog:
         return survey
 
     def _note_definition(
-        self, survey: Survey, watchlist: Watchlist, definition: Definition, effect: Effect
+        self, survey: Scan, watchlist: Watchlist, definition: Definition, effect: Effect
     ) -> None:
         if effect.what.endswith("DATABASE") and effect.subject:
             survey.databases.add(self._fold(effect.subject.schema))
-        made = {TableName(*map(self._fold, name)) for name in effect.created}
+
+        def folded(names: list[TableName]) -> set[TableName]:
+            return {TableName(*map(self._fold, name)) for name in names}
+
         cause = f"the binlog has {effect.what} at {definition.position}"
         named = [*effect.tables, *effect.created, *watchlist.in_schemas(effect.schemas)]
-        for fault in watchlist.faults(named, definition.position.ordinal, cause):
-            survey.faults.append(fault)
-            if effect.what != "TRUNCATE TABLE" and fault.table not in survey.redefined:
-                survey.redefined[fault.table] = fault
-                survey.created |= made & {fault.table}
+        faults = watchlist.faults(named, definition.position.ordinal, cause)
+        survey.faults += faults
+        if definition.what not in ("TRUNCATE TABLE", CONDITIONAL_CREATE):
+            for fault in faults:
+                survey.redefined.setdefault(fault.table, fault)
+            survey.created |= (folded(effect.created) - survey.named) & survey.redefined.keys()
+            survey.named |= folded(named)
 
     async def _read_statements(
         self, run: Run, watchlist: Watchlist
@@ -210,4 +218,6 @@ def _definition(where: Position, effect: Effect, sql: str, session: Session) -> 
         outcome = interpret(sql, session, tables, databases)
         return outcome.alterations, outcome.databases
 
-    return Definition(where, effect.what, meaning, partial(swapped, server=session.server))
+    is_conditional = effect.what == "CREATE TABLE" and "IF" in effect.modifiers
+    what = CONDITIONAL_CREATE if is_conditional else effect.what
+    return Definition(where, what, meaning, partial(swapped, server=session.server))
