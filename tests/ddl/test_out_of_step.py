@@ -2,8 +2,11 @@
 
 import pytest
 
+from tailrace.model.position import Position
 from tests.conftest import require_mariadb
+from tests.faults.replicas import promote, replica_server, replicate
 from tests.support.equality import assert_equal
+from tests.support.kinds import on_sources
 from tests.support.servers import MariaDB
 from tests.support.source import Source
 from tests.support.targets import PostgresTarget
@@ -223,4 +226,35 @@ def test_a_source_that_ignores_the_case_of_names(postgres_server, make_task):
         task.catch_up()
         assert_equal(source, target)
         assert target.tables() == ["items", "sales"]
+        assert len(task.events("load started")) == 2
+
+
+@pytest.mark.slow
+@on_sources("mysql-gtid")
+def test_a_failover_just_after_ddl_needs_no_person(source, target, task):
+    with replica_server(source.server) as server:
+        replica = replicate(source, server)
+        create(source, "t")
+        task.catch_up()
+        source.sql("INSERT INTO t VALUES (4, 4)")
+        ddl = Position.at(*source.sql("SHOW BINARY LOG STATUS")[0][:2])
+        # The task ends between the statement's commit and the next position's.
+        [(records,)] = target.sql(
+            "SELECT oid::regclass::text FROM pg_class WHERE relname = 'tailrace_records'"
+        )
+        target.sql(
+            f"""CREATE FUNCTION refuse() RETURNS trigger AS 'BEGIN RAISE ''no''; END'
+                LANGUAGE plpgsql;
+            CREATE TRIGGER refuse BEFORE UPDATE ON {records} FOR EACH ROW
+                WHEN (new.name = '["position"]'
+                    AND (new.value::jsonb ->> 'ordinal')::bigint > {ddl.ordinal})
+                EXECUTE FUNCTION refuse()"""
+        )
+        source.sql("ALTER TABLE t ADD n INT DEFAULT 3")
+        assert task.catch_up(expect=None).returncode and task.events("table altered")
+        target.sql("DROP FUNCTION refuse CASCADE")
+        promote(source.server, server)
+        replica.sql("INSERT INTO t VALUES (3, 3, 4)")
+        task.catch_up("--source", replica.url)
+        assert_equal(replica, target)
         assert len(task.events("load started")) == 2

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
 
@@ -23,11 +23,12 @@ from tailrace.source.ddl.context import Session
 from tailrace.source.dump import THREAD_BYTES
 from tailrace.source.failover import Lineage
 from tailrace.source.glossary import Interpreter
+from tailrace.source.gtids import GtidSet
 from tailrace.source.recall import read_committed
 from tailrace.source.row_decoder import Decoded, decode_rows
 from tailrace.source.statements import Effect, effect_of
 from tailrace.source.watchlist import Watchlist
-from tailrace.wire.event_walk import SLOT
+from tailrace.wire.event_walk import ORDINAL, SLOT
 from tailrace.wire.runs import Run, Statement
 from tailrace.wire.text import to_utf8
 
@@ -88,7 +89,7 @@ class Binlog:
         log = read_committed(
             self._task, self._pool, start, server_id=self._task.tailrace.server_id, **limits
         )
-        log = self._lineage.track(log)
+        log, reached = self._lineage.track(log), start
         async with aclosing(log):
             async for run in log:
                 if self._watchlist is None:
@@ -104,9 +105,11 @@ class Binlog:
                 committed = [part for batch in decoded.changes if (part := batch.before(end))]
                 faults += decoded.faults
                 for definition, _ in definitions:
-                    yield Piece(committed, faults, end=definition.position, time=run.time)
+                    before = _findable(definition.position, reached, run)
+                    yield Piece(committed, faults, end=before, time=run.time)
                     yield definition
                     committed, faults = [], []
+                reached = run.end
                 yield Piece(committed, faults, end=run.end, time=run.time, at_head=run.at_head)
                 if unfinished := [part for batch in decoded.changes if (part := batch.since(end))]:
                     yield Piece(unfinished)
@@ -173,7 +176,9 @@ class Binlog:
             faults += watchlist.faults(mishap.tables, mishap.ordinal, cause)
         for statement in run.statements:
             where = run.end.moved_to(statement.ordinal)
-            sql, session = await self._decode(statement)
+            # Of CREATE TABLE ... SELECT, the server logs its own text, and then the rows.
+            is_rewritten = where == run.end and statement.text.startswith(b"CREATE")
+            sql, session = await self._decode(statement, is_rewritten)
             effect = effect_of(sql, session.database, session.sql_mode, session.server)
             if effect.is_definition:
                 definitions.append((_definition(where, effect, sql, session), effect))
@@ -182,11 +187,11 @@ class Binlog:
             self._has_code |= effect.defines_code
         return faults, definitions
 
-    async def _decode(self, statement: Statement) -> tuple[str, Session]:
+    async def _decode(self, statement: Statement, is_utf8: bool) -> tuple[str, Session]:
         charset = "utf8mb4"
         async with self._pool.borrow() as connection:
             server = await catalog.describe_server(connection)
-            if not statement.text.isascii():
+            if not (is_utf8 or statement.text.isascii()):
                 sql = "SELECT character_set_name FROM information_schema.collations WHERE id = %s"
                 charset = await connection.value(sql, statement.collation) or charset
         try:
@@ -205,6 +210,18 @@ class Binlog:
             async with self._pool.borrow() as connection:
                 self._has_code = bool(await connection.value(_MAY_HAVE_CODE))
         return self._has_code
+
+
+def _findable(position: Position, earlier: Position, run: Run) -> Position:
+    """A position within a run, with what finds it after a failover. `earlier` precedes the run."""
+    if position == run.end:
+        return run.end
+    if position == earlier:
+        return earlier
+    if earlier.gtids is None or run.end.gtids is None:
+        return position
+    between = GtidSet.of(run.gtids[run.gtids[:, ORDINAL] < position.ordinal])
+    return replace(position, gtids=str(GtidSet.parse(earlier.gtids) | between))
 
 
 def _definition(where: Position, effect: Effect, sql: str, session: Session) -> Definition:
