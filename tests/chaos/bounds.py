@@ -53,7 +53,7 @@ def _compare_checksums(source, target):
     else:
         with target.fetch(f"{source.name}/t") as folder, connect_duckdb() as duck:
             rows = f"({current_table_sql(folder, table)})"
-            found = duck.sql(checksum_sql(table, "duckdb", rows)).fetchone()
+            found = duck.sql(checksum_sql(table, "duckdb", rows)).fetchall()[0]
     assert found == source_checksum(source, "t"), "the target differs from the source"
 
 
