@@ -128,7 +128,7 @@ class Comparison:
                 async with self.bench.source_slots, aclosing(batches):
                     async for batch in batches:
                         count += len(batch)
-                        found = Found(await self.view.written(batch))
+                        found = Found((await self.view.written(batch))[0])
                         await self._pour(found, Side.SOURCE, number, sink)
 
         jobs = iter(numbers)

@@ -73,6 +73,9 @@ class Findings:
         if self.comparison.gaps.images or not self._exact:
             self.unsettled += int(found["copies"][found["touched"]].sum())
             found = found[~found["touched"]]
+        if self.comparison.view.refusal:  # An extra row may be an older state of a refused one.
+            self.unsettled += int(found["copies"][found["flaw"] == Flaw.EXTRA].sum())
+            found = found[found["flaw"] != Flaw.EXTRA]
         costs = sizes(found["expected_tag"]) + sizes(found["actual_tag"])
         before = self._bytes + np.cumsum(costs) - costs
         room = min(int(before.searchsorted(_MOST_BYTES)), _MOST_HELD - len(self.held))

@@ -4,7 +4,7 @@ A difference is known at the position that was compared. It still holds when the
 paused, unless the log has touched its key in between, and then it is left for the next pass.
 """
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 
@@ -15,6 +15,7 @@ from tailrace.model.changes import STAMP, Changes, Op
 from tailrace.model.errors import Unreplayable
 from tailrace.model.position import Position
 from tailrace.model.progress import Claim, TableState
+from tailrace.model.rejection import Rejected
 from tailrace.pipeline.context import Context
 from tailrace.validation.entries import Ints
 from tailrace.validation.findings import Findings
@@ -25,6 +26,7 @@ from tailrace.validation.touches import Touches
 Pause = Callable[[], AbstractAsyncContextManager[Context]]
 
 _ROWS_PER_PART = 100_000
+_MOST_WRITES = 300  # In one pause of the stream.
 
 
 def is_same_load(table: TableState, now: TableState | None) -> bool:
@@ -49,8 +51,10 @@ def mendable(findings: Findings, *, removes: bool) -> Differences:
     return found[~stuck]
 
 
-async def repair(findings: Findings, found: Differences, pause: Pause) -> Differences:
-    """Returns those that it has mended."""
+async def repair(
+    findings: Findings, found: Differences, pause: Pause
+) -> tuple[Differences, Rejected | None]:
+    """Returns those that it has mended, and why the target refused others."""
     comparison = findings.comparison
     view, source = comparison.view, comparison.bench.context.source
     touches = Touches(comparison, found["key"])
@@ -65,13 +69,35 @@ async def repair(findings: Findings, found: Differences, pause: Pause) -> Differ
         if position:
             await touches.read_to(position)
             found = found[~touches.before(position, found["key"])]
-        if len(found):
+        state = replace(table, schema=view.mapped, claim=Claim.SHARED, high=None)
+
+        async def write(some: Differences) -> None:
             # Readers of files may order a key's rows by time, and its next change must win.
-            times = np.minimum(now, touches.first_times(found["key"]) - 1)
-            state = replace(table, schema=view.mapped, claim=Claim.SHARED, high=None)
-            parts = _parts(findings, found, position, times)
+            times = np.minimum(now, touches.first_times(some["key"]) - 1)
+            parts = _parts(findings, some, position, times)
             await beneath_rules(writer.target).apply({state.name: state}, parts, dict)
-    return found
+
+        return await _write_what_is_taken(found, write)
+
+
+async def _write_what_is_taken(
+    found: Differences, write: Callable[[Differences], Awaitable[None]]
+) -> tuple[Differences, Rejected | None]:
+    """Halves a refused set. A key's differences stay together."""
+    mended, refusal = [found[:0]], None
+    waiting = [found] if len(found) else []
+    for _ in range(_MOST_WRITES):
+        if not waiting:
+            break
+        try:
+            await write(some := waiting.pop())
+            mended.append(some)
+        except Rejected as error:
+            refusal = error
+            if len(keys := np.unique(some["key"])) > 1:
+                lower = some["key"] < keys[len(keys) // 2]
+                waiting += [some[lower], some[~lower]]
+    return np.concatenate(mended), refusal
 
 
 async def _parts(

@@ -105,5 +105,6 @@ class Trail:
                         if not (view.key and view.keeps_key):
                             raise Unreplayable(name, "the binlog has only part of a row")
                     if own := await view.in_share(batch.before(end.ordinal)):
-                        await take(replace(own, rows=await view.written(own.rows)))
+                        rows, numbers = await view.written(own.rows)
+                        await take(replace(own, rows=rows, stamps=own.stamps[numbers]))
         return has_ddl

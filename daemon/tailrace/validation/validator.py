@@ -136,6 +136,9 @@ class Validator:
         except ActionNeeded as error:
             report.reason = scrub(str(error))
         else:
+            if refusal := findings.comparison.view.refusal:
+                skipped = f"some rows were not compared: {scrub(str(refusal))}"
+                report.reason = "; ".join(filter(None, [report.reason, skipped]))
             if findings.unsettled and not report.reason:
                 report.reason = f"some rows can't be judged from the binlog; {_CATCH_UP}"
         is_equal = not (report.failed or report.reason)
@@ -173,20 +176,24 @@ class Validator:
         return findings
 
     async def _mend(self, report: TableReport, findings: Findings, repairs: Repairs) -> Findings:
-        fruitless, fewest = 0, report.failed
+        fruitless, fewest, refusal = 0, report.failed, None
         while report.failed and fruitless < _FRUITLESS_REPAIRS:
             view = findings.comparison.view
             removes = repairs.removes_foreign or view.table.claim is not Claim.SHARED
             if not len(found := mendable(findings, removes=removes)):
                 break
-            mended = await repair(findings, found, repairs.pause)
+            mended, refusal = await repair(findings, found, repairs.pause)
             report.repaired += int(mended["copies"].sum())
             room = self._settings.table_failure_max_count - len(report.repairs)
             assert findings.specimens
             report.repairs += listed(view, findings.specimens, mended[:room])
+            if refusal and not len(mended):
+                break
             findings = await self._settle(report, view.table)
             fruitless, fewest = fruitless + (report.failed >= fewest), min(fewest, report.failed)
-        if report.extra and not removes:
+        if report.failed and refusal:
+            report.reason = f"the target refuses some of these rows: {scrub(str(refusal))}"
+        elif report.extra and not removes:
             report.reason = (
                 "the table holds rows that this task didn't write, so extra rows were kept;"
                 " add --remove-extra to delete them"

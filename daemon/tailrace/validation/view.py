@@ -22,6 +22,9 @@ from tailrace.model.schema import Action
 from tailrace.model.share import Share
 from tailrace.pipeline.clearing import is_own, why_unclearable
 from tailrace.pipeline.context import Context
+from tailrace.validation.entries import Ints
+
+_MOST_REFUSED = 100  # In one batch, which is mapped again for each.
 
 
 class View:
@@ -36,6 +39,7 @@ class View:
         self.mapped = effects(target).mapped(schema)
         self.key, self.keeps_key = self.mapped.key, effects(target).keeps_key(schema)
         self.notes: list[str] = []
+        self.refusal: TableError | None = None
         self.columns = self._compared_columns()
 
         # The reader of files picks a share by the files' names.
@@ -84,18 +88,26 @@ class View:
             if any(c and c.name in names for c in (origin.source, *origin.inputs.values()))
         }
 
-    async def written(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        """The source's rows, as a load would hand them to the target now."""
+    async def written(self, rows: pa.RecordBatch) -> tuple[pa.RecordBatch, Ints]:
+        """The source's rows as a load would hand them to the target now, and their numbers.
 
-        def change() -> pa.RecordBatch:
-            own = rows.select(self.table.schema.column_names)
-            mapped = self._map.loaded(own, time.time_ns() // 1000) if self._map else own
-            return self._values.map(self.mapped, mapped)[0]
+        Rows with a value that is refused are left out, and noted in `refusal`.
+        """
 
-        try:
-            return await asyncio.to_thread(change) if self._map else change()
-        except BadValue as bad:
-            raise TableError(self.table.name, str(bad), hint=bad.hint) from None
+        def change() -> tuple[pa.RecordBatch, Ints]:
+            own, numbers = rows.select(self.table.schema.column_names), np.arange(len(rows))
+            while True:
+                try:
+                    mapped = self._map.loaded(own, time.time_ns() // 1000) if self._map else own
+                    return self._values.map(self.mapped, mapped)[0], numbers
+                except BadValue as bad:
+                    self.refusal = TableError(self.table.name, str(bad), hint=bad.hint)
+                    if len(rows) - len(own) == _MOST_REFUSED:
+                        raise self.refusal from None
+                    own = pa.concat_batches([own[: bad.row], own[bad.row + 1 :]])
+                    numbers = np.delete(numbers, bad.row)
+
+        return await asyncio.to_thread(change)
 
     async def in_share(self, changes: Changes) -> Changes:
         if not (share := self.table.share):

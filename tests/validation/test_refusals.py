@@ -1,0 +1,27 @@
+"""What can't be compared or mended holds up nothing else, and raises no false alarm."""
+
+from tests.validation.planting import flaws, on_main_targets, unlogged, validate
+
+
+def test_a_refused_value_leaves_the_other_rows_compared_and_mended(source, target, task):
+    source.sql("CREATE TABLE t (id INT PRIMARY KEY, s TEXT)")
+    source.insert("t", [(n, "a") for n in range(1, 6)])
+    task.catch_up()
+    unlogged(source, "UPDATE t SET s = CHAR(0) WHERE id = 2; UPDATE t SET s = 'b' WHERE id = 4")
+    source.sql("UPDATE t SET s = CHAR(0) WHERE id = 3")
+    table = validate(task, "--repair", expect=2)["t"]
+    assert flaws(table, "repairs") == [("differing", "4", 1, "s")]
+    assert "holds the character NUL" in table["reason"]
+    assert sorted(target.rows("t")) == [(1, "a"), (2, "a"), (3, "a"), (4, "b"), (5, "a")]
+
+
+@on_main_targets("postgres", slow=["mysql"])
+def test_a_row_that_the_target_refuses_leaves_the_others_mended(source, target, task):
+    source.sql("CREATE TABLE t (id INT PRIMARY KEY, n INT)")
+    task.catch_up()
+    target.sql("ALTER TABLE t ADD CONSTRAINT lucky CHECK (n <> 13)")
+    unlogged(source, f"INSERT INTO t VALUES {', '.join(f'({n}, {n})' for n in range(50))}")
+    table = validate(task, "--repair", expect=3)["t"]
+    assert (table["repaired"], flaws(table)) == (49, [("missing", "13", 1)])
+    assert "lucky" in table["reason"]
+    assert len(target.rows("t")) == 49
