@@ -4,9 +4,10 @@ import psycopg
 import pymysql
 import pytest
 
+from tests.mapping import rules
 from tests.support import shop
 from tests.support.equality import assert_equal
-from tests.support.kinds import on_targets
+from tests.validation.planting import on_main_targets
 
 TABLES = """
     CREATE TABLE parent (
@@ -25,7 +26,7 @@ TABLES = """
 REFUSALS = psycopg.IntegrityError, pymysql.IntegrityError
 
 
-@on_targets("postgres", "mysql")
+@on_main_targets("postgres", "mysql", slow=["mariadb"])
 def test_a_running_task_is_drained_finished_and_sealed(source, target, task):
     source.sql(TABLES)
     task.start().wait_streaming()
@@ -40,6 +41,7 @@ def test_a_running_task_is_drained_finished_and_sealed(source, target, task):
     report = task.command("cutover").stdout
     task.wait()
     assert_equal(source, target)
+    assert task.status()["phase"] == "cut-over"
     lacking = ["view", "emails", "procedure", "tidy", "TRIGGER", "lost holds only"]
     if target.kind == "postgres":
         lacking += ["fulltext index words", "ON UPDATE", "compares email exactly"]
@@ -95,7 +97,7 @@ def test_a_cutover_that_fails_midway_stays_sealed_and_can_be_finished(source, ta
     assert target.sql("INSERT INTO t DEFAULT VALUES RETURNING id") == [(5,)]
 
 
-@on_targets("file-parquet")
+@on_main_targets("file-parquet", slow=["s3-parquet"])
 def test_files_are_drained_and_sealed(source, target, task):
     source.sql("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)")
     task.catch_up()
@@ -103,3 +105,56 @@ def test_files_are_drained_and_sealed(source, target, task):
     task.command("cutover")
     assert_equal(source, target)
     task.run(expect=2)
+
+
+@pytest.mark.slow
+@on_main_targets("postgres", "mysql")
+def test_a_cutover_follows_the_rules_and_lists_what_they_cost(source, target, make_task):
+    source.sql(
+        """CREATE TABLE p (id INT AUTO_INCREMENT PRIMARY KEY, code CHAR(3), UNIQUE KEY u (code));
+        CREATE TABLE c (p INT, code CHAR(3), CONSTRAINT by_id FOREIGN KEY (p) REFERENCES p (id),
+            CONSTRAINT by_code FOREIGN KEY (code) REFERENCES p (code));
+        CREATE TABLE bare (id INT AUTO_INCREMENT PRIMARY KEY) AUTO_INCREMENT = 70;
+        INSERT INTO p VALUES (4, 'abc'); INSERT INTO c VALUES (4, 'abc')"""
+    )
+    mappings = rules.mapped(
+        source,
+        rules.rule("rename", "p", on="table", value="people"),
+        rules.rule("rename", "p", "id", value="num"),
+        rules.rule("remove-column", "%", "code"),
+    )
+    task = make_task(TableMappings=mappings)
+    task.catch_up()
+    lacking = task.command("cutover").stdout.partition("Not translated")[2]
+    assert "foreign key by_code is left out" in lacking and "index u is left out" in lacking
+    target.sql("INSERT INTO people VALUES (DEFAULT)")
+    target.sql("INSERT INTO bare VALUES (DEFAULT)")
+    assert sorted(target.sql("SELECT num FROM people UNION SELECT id FROM bare")) == [
+        (4,),
+        (5,),
+        (70,),
+    ]
+    with pytest.raises(REFUSALS):
+        target.sql("INSERT INTO c VALUES (9)")
+
+
+@pytest.mark.slow
+@on_main_targets("postgres", "mysql")
+def test_shares_are_cut_over_one_by_one(source, target, make_task):
+    def sharing(name, condition):
+        rule = rules.filtered(source, "t", rules.where("id", condition)) | {"rule-id": "1"}
+        return make_task(ReplicationTaskIdentifier=name, TableMappings={"rules": [rule]})
+
+    source.sql("CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, v INT UNIQUE)")
+    source.insert("t", [(n, n) for n in range(1, 21)])
+    low, high = sharing("low", ("ste", 10)), sharing("high", ("gte", 11))
+    low.catch_up()
+    high.catch_up()
+    low.command("cutover")
+    source.sql("INSERT INTO t (v) VALUES (21), (22); DELETE FROM t WHERE v = 22")
+    high.command("cutover")
+    assert_equal(source, target)
+    target.sql("INSERT INTO t (v) VALUES (0)")
+    assert list(target.sql("SELECT id FROM t WHERE v = 0")) == [(23,)]
+    with pytest.raises(REFUSALS):
+        target.sql("INSERT INTO t (v) VALUES (0)")

@@ -8,7 +8,7 @@ can run again. After it, another cutover does what is left.
 import asyncio
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
@@ -18,8 +18,11 @@ from tailrace.model.errors import ActionNeeded, TableError, TailraceError
 from tailrace.model.position import Position
 from tailrace.model.progress import Phase, Records
 from tailrace.model.rejection import Rejected
+from tailrace.model.schema import TableSchema
 from tailrace.model.source import Source
+from tailrace.model.status import Status
 from tailrace.model.target import Target
+from tailrace.observe.logs import scrub
 from tailrace.pipeline import control
 from tailrace.pipeline.attempt import lease_owner
 from tailrace.pipeline.cutover_seal import SEAL, Seal
@@ -108,6 +111,9 @@ class _Ends:
         )
         if isinstance(database := beneath_rules(target), Database):
             await database.plan_handover(handover)
+            for name, table in mapped.items():
+                for lost in _lost_to_rules(tables[name].schema, table.schema):
+                    handover.note(table.name, f"{lost} is left out, because of the rules")
             handover.notes += inventory.notes
         return handover
 
@@ -140,6 +146,31 @@ class _Ends:
 
 def _seal(records: Records) -> Seal | None:
     return Seal(**json.loads(records[SEAL])) if SEAL in records else None
+
+
+def _lost_to_rules(source: TableSchema, mapped: TableSchema) -> list[str]:
+    def features(table: TableSchema) -> list[str]:
+        return [
+            *(f"foreign key {key.name}" for key in table.foreign_keys),
+            *(f"{index.kind} index {index.name}" for index in table.indexes),
+            *("AUTO_INCREMENT" for column in table.columns if column.auto_increment),
+        ]
+
+    lost = [feature for feature in features(source) if feature not in features(mapped)]
+    return lost + ["a check"] * (len(source.checks) > len(mapped.checks))
+
+
+def _note_status(task: Task, phase: str, error: str | None) -> None:
+    """For the holder of the state folder's lock. The seal itself is on the target."""
+    last = control.last_status(task.state_directory) or Status(task.name, "stopped", phase)
+    content = control.encode(replace(last, phase=phase, error=error))
+    with suppress(OSError):
+        control.replace_file(task.state_directory / control.STATUS, content)
+
+
+def _shown(task: Task, outcome: Outcome) -> Outcome:
+    _note_status(task, "cut-over", scrub("; ".join(map(str, outcome.problems))) or None)
+    return outcome
 
 
 async def _read_seal(task: Task) -> Seal | None:
@@ -199,7 +230,7 @@ async def cut_over(task: Task, validate: Callable[[], Awaitable[None]]) -> Outco
     if seal:
         control.lock(task.state_directory)
         async with _opened(task, writes=True) as ends:
-            return await ends.finish()
+            return _shown(task, await ends.finish())
     async with _opened(task) as ends:
         start, problems = await ends.obstacles()
     _refuse(problems)
@@ -225,7 +256,7 @@ async def cut_over(task: Task, validate: Callable[[], Awaitable[None]]) -> Outco
         raise
     if not outcomes:
         raise ActionNeeded("the cutover was stopped", hint="run it again to finish it")
-    return outcomes[0]
+    return _shown(task, outcomes[0])
 
 
 async def undo(task: Task) -> bool:
@@ -241,4 +272,5 @@ async def undo(task: Task) -> bool:
             for table in ends.ledger.tables.values():
                 await ends.target.finish_catch_up(table)
         await ends.save(None)
+    _note_status(task, "starting", None)
     return True

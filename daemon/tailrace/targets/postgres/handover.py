@@ -58,7 +58,6 @@ class Planner:
             return
         value, counter = quote(field.name), self._handover.counters.get(table.name, 1)
         sequence = f"pg_get_serial_sequence({literal(name)}, {literal(field.name)})"
-        highest = await self._session.value(f"SELECT max({value})::text FROM {name}") or "0"
         steps, lack = [], ""
         if await self._session.value(f"SELECT {sequence}"):
             pass
@@ -74,6 +73,7 @@ class Planner:
                 f"ALTER TABLE {name} ALTER {value} SET DEFAULT nextval({literal(own)})",
             ]
         if not lack:
+            highest = await self._session.value(f"SELECT max({value})::text FROM {name}") or "0"
             counter = max(counter, int(Decimal(highest)) + 1)
             if counter > _IDENTITY_TYPES.get(field.type, _IDENTITY_TYPES["bigint"]):
                 lack = "no sequence for its type reaches that far"
