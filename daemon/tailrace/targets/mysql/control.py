@@ -53,9 +53,13 @@ class Control:
         rows = await session.rows(f"SELECT name, value FROM {self._records} WHERE {self._ours}")
         return {row[0]: row[1] for row in rows}
 
-    async def read_shares(self, session: Session) -> str:
-        sql = f"SELECT value FROM {self._records} WHERE {_SHARES}"
+    async def read_common(self, session: Session, name: str) -> str:
+        """A record that belongs to no one task, or ""."""
+        sql = f"SELECT value FROM {self._records} WHERE task = '' AND name = {literal(name)}"
         return (await self.exists(session) and await session.value(sql)) or ""
+
+    def writing_common(self, name: str, value: str) -> str:
+        return f"REPLACE INTO {self._records} VALUES ('', {literal(name)}, {literal(value)})"
 
     async def swap_shares(self, session: Session, old: str, new: str) -> bool:
         """Within a transaction."""

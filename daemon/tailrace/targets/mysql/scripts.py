@@ -1,43 +1,31 @@
-"""The statements that repeat some DDL, or put a staged table in the live one's place."""
+"""The statements that repeat some DDL."""
 
-import re
 import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from tailrace.config.task import Task
 from tailrace.connect.mysql import quote
-from tailrace.model.errors import TableError
-from tailrace.model.progress import Claim, TableState
+from tailrace.model.progress import Claim
 from tailrace.model.schema import TableName, TableSchema
 from tailrace.targets.alterations import Change
+from tailrace.targets.database import Place
 from tailrace.targets.mysql import ddl
-from tailrace.targets.mysql.control import create_schema, has_table
+from tailrace.targets.mysql.control import Control, create_schema, has_table
 from tailrace.targets.mysql.journal import Statement, definition
 from tailrace.targets.mysql.layout import Layout, read_layout, table_condition
 from tailrace.targets.mysql.reshaping import (
     OwnTable,
     UsersTable,
-    every_index,
-    loose,
     partition_change,
-    plain_type,
     removed_rows,
 )
 from tailrace.targets.mysql.session import Session, blaming, literal
+from tailrace.targets.refill import made_name, made_record
 
-Place = tuple[str, str]
-
-_CHECKS = """SELECT constraint_name FROM information_schema.table_constraints
+CHECKS = """SELECT constraint_name FROM information_schema.table_constraints
     WHERE {} AND constraint_type = 'CHECK'"""
 _COMMENT = "SELECT table_comment FROM information_schema.tables WHERE {}"
-# These would follow a table to a new name.
-_ATTACHMENTS = """
-    SELECT 1 FROM information_schema.triggers
-    WHERE event_object_schema = {0} AND event_object_table = {1}
-    UNION SELECT 1 FROM information_schema.referential_constraints
-    WHERE (constraint_schema = {0} AND table_name = {1})
-    OR (unique_constraint_schema = {0} AND referenced_table_name = {1})"""
-_PLAIN_INDEX = re.compile(r"(?m)^  (KEY `((?:[^`]|``)+)` .*?),?$")
 
 
 class Script:
@@ -48,10 +36,12 @@ class Script:
         session: Session,
         dialect: ddl.Dialect,
         place: Callable[[TableName], Place],
-        streams: bool,
+        control: Control,
+        task: Task,
     ) -> None:
         self.statements: list[Statement] = []
-        self._session, self._dialect, self._place, self._streams = session, dialect, place, streams
+        self._session, self._dialect, self._place = session, dialect, place
+        self._control, self._task, self._streams = control, task, task.migration_type.streams
 
     def _add(self, table: TableName, sql: str, witness: str = "") -> None:
         self.statements.append(Statement(table, sql, witness))
@@ -74,6 +64,12 @@ class Script:
             gone = [self._place(c.name) for c in changes if c.alteration.drops and c.is_ours]
             with blaming(moved[0].name):
                 await self._move(moved, gone)
+        for change in changes:
+            if change.is_ours and not change.alteration.drops:
+                self._note_made(change.after)
+
+    def _note_made(self, table: TableSchema) -> None:
+        self._add(table.name, noting_made(self._control, self._place(table.name), table))
 
     async def _follow(self, change: Change) -> None:
         place, alteration = self._place(change.name), change.alteration
@@ -127,7 +123,7 @@ class Script:
         place, name = self._place(change.name), layout.sql_name
         afterwards, fillings = [], []
         if change.is_ours:
-            own = OwnTable(change, layout, await self._ask(_CHECKS, place), self._streams)
+            own = OwnTable(change, layout, await self._ask(CHECKS, place), self._streams)
             clauses, afterwards, comment = own.clauses(), own.afterwards(), change.after.comment
         else:
             theirs = UsersTable(change, layout, await definition(self._session, name))
@@ -154,7 +150,7 @@ class Script:
         first, witness = moved[0], quote(*olds[0])
         moves = list(zip(olds, news, strict=True))
         if set(olds).isdisjoint(news):
-            self._add(first.name, _renaming(moves), witness)
+            self._add(first.name, renaming(moves), witness)
         else:
             # By way of spare names, and with a mark on one table, since all may look alike.
             spares = [(old[0], f"tailrace_moving_{number}") for number, old in enumerate(olds)]
@@ -162,113 +158,17 @@ class Script:
             (found,) = await self._ask(_COMMENT, olds[0])
             comment = first.after.comment if first.is_ours else found
             self._alter(first.name, witness, [_mark()])
-            self._add(first.name, _renaming(moves), witness)
+            self._add(first.name, renaming(moves), witness)
             self._alter(first.name, quote(*news[0]), [f"COMMENT = {literal(comment)}"])
 
-    async def promote(self, tables: Sequence[tuple[TableState, Place]]) -> None:
-        """Each table comes with the place of its staged rows."""
-        moves: list[tuple[Place, Place]] = []
-        copies, leftovers = [], []
-        for table, staging in tables:
-            with blaming(table.name):
-                place, old = self._place(table.name), replaced_place(staging)
-                if not await has_table(self._session, *staging):
-                    raise TableError(table.name, "its staging table has gone from the target")
-                live = await self._layout(table.schema, place)
-                attachments = _ATTACHMENTS.format(*map(literal, place))
-                if live is None:
-                    await create_schema(self._session, place[0])
-                    moves.append((staging, place))
-                elif table.claim is Claim.TABLE and not await self._session.value(attachments):
-                    await self._hand_down(table, live, quote(*staging))
-                    moves += [(place, old), (staging, place)]
-                    leftovers.append(old)
-                else:
-                    copies += self._copy(table, live, quote(*staging))
-                    leftovers.append(staging)
-        first = tables[0][0].name
-        if copies:
-            self._add(first, f"BEGIN; {'; '.join(copies)}; COMMIT")
-        if moves:
-            self._add(first, _renaming(moves), quote(*moves[-1][0]))
-        if leftovers:
-            self._add(first, f"DROP TABLE IF EXISTS {', '.join(quote(*p) for p in leftovers)}")
 
-    async def _hand_down(self, table: TableState, live: Layout, staging: str) -> None:
-        """The user's own plain indexes pass to the new table, and so do the checks' names."""
-        known = {index.name.lower() for index in every_index(table.schema, self._streams)}
-        columns = {match.target.name for match in live.matches.values() if not match.converts}
-        printed = await definition(self._session, live.sql_name)
-        known |= {
-            name.replace("``", "`").lower()
-            for _, name in _PLAIN_INDEX.findall(await definition(self._session, staging))
-        }
-        additions = [
-            f"ADD {sql}"
-            for sql, quoted in _PLAIN_INDEX.findall(printed)
-            if (name := quoted.replace("``", "`").lower()) not in known
-            and not name.startswith("tailrace_")
-            and columns.issuperset(live.indexes[name])
-        ]
-        self._alter(table.name, staging, additions)
-        if not self._dialect.is_mariadb:
-            checks = await self._ask(_CHECKS, self._place(table.name))
-            self._alter(
-                table.name, live.sql_name, [ddl.drop_check(self._dialect, c) for c in checks]
-            )
-
-    def _copy(self, table: TableState, live: Layout, staging: str) -> list[str]:
-        """The table keeps its definition, and gains the columns that it lacks."""
-        schema, dialect = table.schema, self._dialect
-        missing = [column for column in schema.columns if column.name not in live.matches]
-        clauses = [f"ADD {ddl.column_definition(dialect, schema, loose(c))}" for c in missing]
-        for match in live.matches.values() if table.claim is Claim.TABLE else ():
-            if plain_type(match.source.declared) != plain_type(match.target.declared):
-                raise TableError(
-                    table.name,
-                    f"column {match.source.name} has a new type, and {live.sql_name} can't be"
-                    " replaced, since it has triggers or foreign keys",
-                    hint="drop those until cutover",
-                )
-        self._alter(table.name, live.sql_name, clauses)
-        columns = ", ".join(quote(c.name) for c in (*(m.source for m in live.written), *missing))
-        return [
-            f"DELETE FROM {live.sql_name}",
-            f"INSERT INTO {live.sql_name} ({columns}) SELECT {columns} FROM {staging}",
-        ]
-
-
-def replaced_place(staging: Place) -> Place:
-    """Where the live table goes for a moment, before it is dropped."""
-    return staging[0], f"{staging[1]}_old"
-
-
-def staging_schema(table: TableState, live: Layout | None, name: str) -> TableSchema:
-    """With the types of a table that the user made, so that each value is checked for them."""
-    schema = table.schema
-    if table.claim is Claim.TABLE or not live:
-        # MySQL renames such a check with its table. Names are unique in a database.
-        stem = f"{schema.name.table}_chk_"
-        checks = [
-            replace(c, name=f"{name}_chk_{c.name.removeprefix(stem)}")
-            if c.name.startswith(stem) and not (live and live.dialect.is_mariadb)
-            else c
-            for c in schema.checks
-        ]
-        return replace(schema, checks=tuple(checks))
-    columns = []
-    for column in schema.columns:
-        column = replace(loose(column), default=None, nullable=column.name not in schema.key)
-        if match := live.matches.get(column.name):
-            nullable = column.nullable and match.target.nullable
-            column = replace(column, declared=match.target.type, collation="", nullable=nullable)
-        columns.append(column)
-    return replace(schema, columns=tuple(columns), checks=(), partitioning=None)
+def noting_made(control: Control, place: Place, table: TableSchema) -> str:
+    return control.writing_common(made_name(quote(*place)), made_record(table))
 
 
 def _mark() -> str:
     return f"COMMENT = 'tailrace {secrets.token_hex(8)}'"
 
 
-def _renaming(moves: Sequence[tuple[Place, Place]]) -> str:
+def renaming(moves: Sequence[tuple[Place, Place]]) -> str:
     return "RENAME TABLE " + ", ".join(f"{quote(*old)} TO {quote(*new)}" for old, new in moves)

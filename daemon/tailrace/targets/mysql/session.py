@@ -65,10 +65,12 @@ def complaint(error: Refused) -> str:
 
 
 @contextmanager
-def blaming(table: TableName) -> Iterator[None]:
+def blaming(table: TableName | None) -> Iterator[None]:
     try:
         yield
     except Refused as error:
+        if table is None:
+            raise
         hint = error.hint or "change the target table, or its grants, to take the source's rows"
         if cause := _CAUSES.get(error.code):
             raise Rejected(table, complaint(error), hint=hint, cause=cause) from None

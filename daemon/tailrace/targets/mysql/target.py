@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
 
@@ -20,16 +19,18 @@ from tailrace.model.errors import TableError
 from tailrace.model.progress import Claim, Records, RecordUpdate, Segment, TableState
 from tailrace.model.rejection import is_control_table
 from tailrace.model.schema import Index, TableName, TableSchema
-from tailrace.model.status import Finding, gone
+from tailrace.model.status import Finding
 from tailrace.model.target import Existing, Preparation, Step, Traits
-from tailrace.targets.alterations import net_changes, staging_name, staging_prefix
+from tailrace.targets.alterations import net_changes, staging_prefix
+from tailrace.targets.database import DatabaseTarget, Place, control_schema, refuse
 from tailrace.targets.handover import Handover
 from tailrace.targets.mysql import ddl, indexes, journal, preflight
 from tailrace.targets.mysql.control import Control, create_schema, has_table
 from tailrace.targets.mysql.handover import plan
 from tailrace.targets.mysql.layout import Layout, read_layout
+from tailrace.targets.mysql.promotion import Promotion, replaced_place, staging_schema
 from tailrace.targets.mysql.reshaping import row_indexes
-from tailrace.targets.mysql.scripts import Place, Script, replaced_place, staging_schema
+from tailrace.targets.mysql.scripts import Script, noting_made
 from tailrace.targets.mysql.session import Session, blaming
 from tailrace.targets.mysql.writer import MySqlWriter
 from tailrace.targets.relational.apply import apply_part
@@ -39,26 +40,21 @@ log = structlog.get_logger()
 _NOT_GRANTED = 1142
 _BUILD_TRIES = 20
 
-_outer: ContextVar[Session | None] = ContextVar("outer", default=None)
 
-
-class MySqlTarget:
+class MySqlTarget(DatabaseTarget[Session, Layout]):
+    _control: Control
     traits = Traits(
         holds_irregular_dates=True, holds_nul=True, follows_cascades=True, stages_reloads=True
     )
 
     def __init__(self, task: Task) -> None:
         assert isinstance(task.target, MySqlEndpoint)
-        self._task = task
+        super().__init__(task, quote)
         self._endpoint = task.target
-        self._streams = task.migration_type.streams
         self._pool = Pool(self._connect)
-        schema = task.settings.control_tables_settings.control_schema or "tailrace_control"
-        self._control = Control(schema, task.name)
-        self._lease: Session | None = None
+        self._control = Control(control_schema(task), task.name)
         self._keeping: asyncio.Task[None] | None = None
         self._dialect = ddl.Dialect(False, frozenset(), False)
-        self._layouts: dict[Place, Layout] = {}
         self._sources: set[tuple[str, ...]] = set()
         self._is_source_server: bool | None = None
 
@@ -72,47 +68,44 @@ class MySqlTarget:
         return session
 
     @asynccontextmanager
+    async def _session(self, table: TableName | None = None) -> AsyncIterator[Session]:
+        async with self._pool.borrow() as session:
+            with blaming(table):
+                yield session
+
+    @asynccontextmanager
     async def _transaction(
-        self, records: Callable[[], RecordUpdate] = dict
+        self, table: TableName | None, records: Callable[[], RecordUpdate] = dict
     ) -> AsyncIterator[Session]:
-        if outer := _outer.get():
+        if outer := self._outer.get():
             await outer.run("SAVEPOINT nested")
             try:
-                yield outer
+                with blaming(table):
+                    yield outer
             except TableError:
                 await outer.run("ROLLBACK TO nested")
                 raise
             return
         async with self._pool.borrow() as session:
             await session.run("BEGIN")
-            yield session
+            with blaming(table):
+                yield session
             await self._control.fence(session, records())
             await session.run("COMMIT")
-
-    @asynccontextmanager
-    async def together(self, records: Callable[[], RecordUpdate]) -> AsyncIterator[None]:
-        async with self._transaction(records) as session:
-            token = _outer.set(session)
-            try:
-                yield
-            finally:
-                _outer.reset(token)
 
     async def open(self) -> None:
         async with self._pool.borrow() as session:
             self._dialect = await ddl.Dialect.read(session)
 
     async def close(self) -> None:
-        self._pool.close()
         if self._keeping:
             self._keeping.cancel()
-        if self._lease:
-            self._lease.abort()
+        await super().close()
 
-    def _folded(self, schema: str, table: str) -> tuple[str, str]:
+    def _folded(self, schema: str, table: str) -> Place:
         return (schema.lower(), table.lower()) if self._dialect.folds_names else (schema, table)
 
-    def _place(self, table: TableName) -> tuple[str, str]:
+    def _place(self, table: TableName) -> Place:
         if is_control_table(table):
             return self._control.schema, table.table
         schema = self._task.settings.target_metadata.target_schema or table.schema
@@ -120,29 +113,14 @@ class MySqlTarget:
             schema = self._endpoint.database or schema
         return self._folded(schema, table.table)
 
-    def _staging_place(self, table: TableName) -> Place:
-        return self._control.schema, staging_name(self._task, self.destination(table))
-
-    def _working_place(self, table: TableState) -> Place:
-        return (self._staging_place if table.staged else self._place)(table.name)
-
-    def destination(self, table: TableName) -> str:
-        return quote(*self._place(table))
-
     async def read_records(self) -> Records:
         async with self._pool.borrow() as session:
             return journal.as_settled(await self._control.read(session))
 
-    async def read_shares(self) -> str:
-        async with self._pool.borrow() as session:
-            return await self._control.read_shares(session)
-
-    async def swap_shares(self, old: str, new: str) -> bool:
-        async with self._transaction() as session:
-            return await self._control.swap_shares(session, old, new)
-
-    async def _read_layout(self, session: Session, table: TableSchema) -> Layout | None:
-        return await read_layout(session, self._dialect, table, *self._place(table.name))
+    async def _read_layout(
+        self, session: Session, table: TableSchema, place: Place
+    ) -> Layout | None:
+        return await read_layout(session, self._dialect, table, *place)
 
     async def _overwrites_source(self, session: Session, table: TableName) -> list[Finding]:
         self._sources.add(self._folded(*table))
@@ -155,12 +133,11 @@ class MySqlTarget:
         return [Finding(message, hint)] if self._is_source_server else []
 
     async def inspect(self, table: TableSchema) -> Existing | None:
-        async with self._pool.borrow() as session:
-            with blaming(table.name):
-                if (layout := await self._read_layout(session, table)) is None:
-                    return None
-                has_rows = await session.value(f"SELECT 1 FROM {layout.sql_name} LIMIT 1")
-            return Existing(bool(has_rows), layout.has_unique_indexes)
+        async with self._session(table.name) as session:
+            if (layout := await self._live_layout(session, table)) is None:
+                return None
+            has_rows = await session.value(f"SELECT 1 FROM {layout.sql_name} LIMIT 1")
+            return Existing(bool(has_rows), layout.has_unique_indexes, layout.has_key_index)
 
     async def check(
         self, tables: Sequence[TableSchema], kept: Sequence[TableSchema]
@@ -185,18 +162,15 @@ class MySqlTarget:
             # Until `acquire` has finished a change of shape, the records are ahead of the tables.
             is_changing = journal.is_open(await self._control.read(session))
             for table in () if is_changing else kept:
-                if layout := await self._read_layout(session, table):
+                if layout := await self._live_layout(session, table):
                     # Without the right to them, triggers can't be seen.
                     findings += grants.check(
                         (*preflight.WRITING, "TRIGGER"), *self._place(table.name)
                     )
                     findings += preflight.check_kept(table, layout)
                 else:
-                    findings.append(gone(self._task.name, table.name, self.destination(table.name)))
+                    findings.append(self._gone(table.name))
         return list(dict.fromkeys(findings))
-
-    def scripts(self, tables: Sequence[TableSchema]) -> dict[str, str]:
-        return {}
 
     async def acquire(self, owner: str) -> Records:
         self._pool.close()
@@ -206,15 +180,11 @@ class MySqlTarget:
         async with self._pool.borrow() as session:
             return await journal.Journal(session, self._control).settle()
 
-    async def save(self, records: RecordUpdate) -> None:
-        async with self._transaction(lambda: records):
-            pass
-
     async def prepare(self, table: TableState, preparation: Preparation) -> None:
         # DDL commits by itself, so another session holds the epoch meanwhile.
-        async with self._transaction() as guard, self._pool.borrow() as session:
+        async with self._transaction(None) as guard, self._pool.borrow() as session:
             await self._control.fence(guard, {})
-            _refuse(table.name, await self._overwrites_source(session, table.name))
+            refuse(table.name, await self._overwrites_source(session, table.name))
             with blaming(table.name):
                 await self._forget(session, table.name)
                 if table.staged or preparation is Preparation.CREATE:
@@ -224,10 +194,6 @@ class MySqlTarget:
                 elif preparation is Preparation.EMPTY:
                     layout = await self._layout({table.name: table}, session, table.schema)
                     await _empty(session, layout.sql_name)
-
-    def _forget_layouts(self, table: TableName) -> None:
-        self._layouts.pop(self._place(table), None)
-        self._layouts.pop(self._staging_place(table), None)
 
     async def _forget(self, session: Session, table: TableName) -> None:
         """Its layouts, and any reload that was under way."""
@@ -239,7 +205,7 @@ class MySqlTarget:
     async def _renew(self, session: Session, table: TableState) -> None:
         """Empty it by a reload of no rows: its indexes, checks or partitions may be out of date."""
         await self._create(session, table)
-        script = Script(session, self._dialect, self._place, self._streams)
+        script = Promotion(session, self._dialect, self._place, self._control, self._task)
         await script.promote([(table, self._staging_place(table.name))])
         for statement in script.statements:
             await session.run(statement.sql, patient=True)
@@ -247,28 +213,18 @@ class MySqlTarget:
     async def _create(self, session: Session, table: TableState) -> None:
         schema, place = table.schema, self._working_place(table)
         if table.staged:
-            schema = staging_schema(table, await self._read_layout(session, schema), place[1])
+            schema = staging_schema(table, await self._live_layout(session, schema), place[1])
         await create_schema(session, place[0])
         name = quote(*place)
         if is_control_table(table.name):
             name = f"IF NOT EXISTS {name}"
         else:
             await session.run(f"DROP TABLE IF EXISTS {name}", patient=True)
+            if not table.staged:
+                await session.run(noting_made(self._control, place, schema))
         await session.run(
             ddl.create_table(self._dialect, name, schema, self._streams), patient=True
         )
-
-    async def _layout(
-        self, tables: Mapping[TableName, TableState], session: Session, table: TableSchema
-    ) -> Layout:
-        place = self._working_place(tables[table.name])
-        if (layout := self._layouts.get(place)) is None:
-            if (layout := await read_layout(session, self._dialect, table, *place)) is None:
-                finding = gone(self._task.name, table.name, quote(*place))
-                raise TableError(table.name, finding.message, hint=finding.hint)
-            _refuse(table.name, layout.findings)
-            self._layouts[place] = layout
-        return layout
 
     def _writer(self, session: Session, tables: Mapping[TableName, TableState]) -> MySqlWriter:
         return MySqlWriter(session, self._control.schema, partial(self._layout, tables))
@@ -280,11 +236,10 @@ class MySqlTarget:
         batches: AsyncIterator[pa.RecordBatch],
         records: Callable[[], RecordUpdate],
     ) -> None:
-        async with self._transaction(records) as session:
+        async with self._transaction(table.name, records) as session:
             writer = self._writer(session, {table.name: table})
-            with blaming(table.name):
-                await writer.learn(table)
-                await writer.load(table, batches)
+            await writer.learn(table)
+            await writer.load(table, batches)
 
     async def finish_load(self, table: TableState) -> None:
         """The key is there already. Indexes that stop writes are built before the writes begin."""
@@ -322,11 +277,11 @@ class MySqlTarget:
             await self._control.fence(session, {})
             for change in changes:
                 if change.new_name != change.name:
-                    _refuse(change.name, await self._overwrites_source(session, change.new_name))
+                    refuse(change.name, await self._overwrites_source(session, change.new_name))
                 with blaming(change.name):
                     await self._forget(session, change.name)
                 self._forget_layouts(change.new_name)
-            script = Script(session, self._dialect, self._place, self._streams)
+            script = Script(session, self._dialect, self._place, self._control, self._task)
             await script.follow(changes)
             await journal.Journal(session, self._control).run(script.statements, records)
 
@@ -334,7 +289,7 @@ class MySqlTarget:
         for table in tables:
             self._forget_layouts(table.name)
         async with self._pool.borrow() as session:
-            script = Script(session, self._dialect, self._place, self._streams)
+            script = Promotion(session, self._dialect, self._place, self._control, self._task)
             await script.promote([(table, self._staging_place(table.name)) for table in tables])
             await journal.Journal(session, self._control).run(script.statements, records)
 
@@ -344,15 +299,13 @@ class MySqlTarget:
             await plan(session, self._dialect, self._place, handover, staging)
 
     async def perform(self, table: TableName, sql: str) -> None:
-        async with self._pool.borrow() as session:
+        async with self._session(table) as session:
             await self._control.fence(session, {})
-            with blaming(table):
-                await session.run(sql, patient=True)
+            await session.run(sql, patient=True)
 
     async def finds(self, table: TableName, query: str) -> bool:
-        async with self._pool.borrow() as session:
-            with blaming(table):
-                return bool((await session.run(query, patient=True)).rows)
+        async with self._session(table) as session:
+            return bool((await session.run(query, patient=True)).rows)
 
     async def apply(
         self,
@@ -360,13 +313,13 @@ class MySqlTarget:
         parts: AsyncIterator[list[Changes]],
         records: Callable[[], RecordUpdate],
     ) -> None:
-        async with self._transaction(records) as session:
+        async with self._transaction(None, records) as session:
             writer = self._writer(session, tables)
             try:
                 async for part in parts:
                     await apply_part(writer, tables, part)
             except TableError:
-                if _outer.get():  # Then the session goes on.
+                if self._outer.get():  # Then the session goes on.
                     await writer.drop_lists()
                 raise
             await writer.drop_lists()
@@ -379,8 +332,3 @@ async def _empty(session: Session, table: str) -> None:
         if error.code != _NOT_GRANTED:  # TRUNCATE takes the right to DROP.
             raise
         await session.run(f"DELETE FROM {table}", patient=True)
-
-
-def _refuse(table: TableName, findings: list[Finding]) -> None:
-    for finding in findings:
-        raise TableError(table, finding.message, hint=finding.hint)

@@ -28,9 +28,15 @@ class Control:
         sql = f"SELECT name, value FROM {self._records} WHERE task = $1"
         return dict(await session.fetch(sql, self._task))
 
-    async def read_shares(self, session: Session) -> str:
-        sql = f"SELECT value FROM {self._records} WHERE task = '' AND name = 'shares'"
-        return (await self.exists(session) and await session.value(sql)) or ""
+    async def read_common(self, session: Session, name: str) -> str:
+        """A record that belongs to no one task, or ""."""
+        sql = f"SELECT value FROM {self._records} WHERE task = '' AND name = $1"
+        return (await self.exists(session) and await session.value(sql, name)) or ""
+
+    async def write_common(self, session: Session, name: str, value: str) -> None:
+        sql = f"""INSERT INTO {self._records} VALUES ('', $1, $2)
+            ON CONFLICT (task, name) DO UPDATE SET value = $2"""
+        await session.execute(sql, name, value)
 
     async def swap_shares(self, session: Session, old: str, new: str) -> bool:
         sql = f"""INSERT INTO {self._records} AS r VALUES ('', 'shares', $2)

@@ -11,12 +11,19 @@ from tailrace.config.task import Task
 from tailrace.model.alteration import Comparison, Operator, Removal
 from tailrace.model.errors import TableError, Unreplayable
 from tailrace.model.schema import DATE_KINDS, Column, Kind, TableName, TableSchema
+from tailrace.targets import refill
 from tailrace.targets.alterations import Change, removal_sql
 from tailrace.targets.postgres import ddl
 from tailrace.targets.postgres.control import create_schema
 from tailrace.targets.postgres.ddl import sql_name
 from tailrace.targets.postgres.indexes import Indexes
-from tailrace.targets.postgres.layout import Field, column_name, find_field, read_fields
+from tailrace.targets.postgres.layout import (
+    Field,
+    column_name,
+    find_field,
+    read_fields,
+    read_layout,
+)
 from tailrace.targets.postgres.session import Session, fit_name, quote
 from tailrace.targets.postgres.views import views_set_aside
 from tailrace.wire.pg_copy import postgres_type
@@ -76,6 +83,7 @@ class Reshaper:
         self._place = place
         self._name = quote(*place)
         self._streams = task.migration_type.streams
+        self._may_discard = refill.may_discard(task)
         self._nulls_invalid_dates = task.tailrace.invalid_dates is not InvalidDates.SUSPEND
 
     async def _run(self, statements: Iterable[str]) -> None:
@@ -238,9 +246,36 @@ class Reshaper:
         await Indexes(self._session, self._place, bare, streams=False).drop_unwanted()
         await self._run([ddl.comment(f"TABLE {self._name}", table.comment)])
 
-    async def replace_rows(self, table: TableSchema, staging: str, *, is_ours: bool) -> None:
-        """Unless columns change, readers aren't even held up until the rows are in."""
-        fields, session = await self._fields(), self._session
+    async def _set_aside(self, table: TableSchema, own: list[str], key: list[str]) -> list[str]:
+        """Saves the values of the user's own columns, and returns those that it has saved."""
+        if not own:
+            return []
+        layout = await read_layout(self._session, table, *self._place)
+        if key and len(key) == len(table.key) and layout and layout.has_key_index:
+            # The lock keeps out the user's writes, and no reader.
+            await self._session.execute(
+                f"LOCK TABLE {self._name} IN EXCLUSIVE MODE;"
+                f" DROP TABLE IF EXISTS pg_temp.{refill.KEPT};"
+                f" CREATE TEMP TABLE {refill.KEPT} ON COMMIT DROP"
+                f" AS SELECT {', '.join(key + own)} FROM {self._name}"
+            )
+            return own
+        if not self._may_discard and await self._session.value(refill.any_value(self._name, own)):
+            raise refill.unmatched(table.name, own)
+        return []
+
+    async def replace_rows(
+        self, table: TableSchema, staging: str, made: refill.Made | None
+    ) -> None:
+        """`made` is None for the user's table. Unless columns change, readers aren't held up."""
+        fields, session, is_ours = await self._fields(), self._session, made is not None
+        former = set(map(column_name, made.columns if made else ()))
+        stale = former.intersection(fields).difference(map(column_name, table.column_names))
+        fields = {name: field for name, field in fields.items() if name not in stale}
+        theirs = {f.name for column in table.columns if (f := find_field(fields, column.name))}
+        own = [quote(n) for n, f in fields.items() if not (f.generated or n in theirs)]
+        key = [quote(f.name) for name in table.key if (f := find_field(fields, name))]
+        own = await self._set_aside(table, own, key)
         wanted = {column_name(column.name): postgres_type(column) for column in table.columns}
         types = {
             name: f"{wanted[name]} USING NULL"
@@ -249,9 +284,7 @@ class Reshaper:
         }
         # An older snapshot would find a truncated table empty. A retype does the same to it.
         await session.execute(f"{'TRUNCATE' if types else 'DELETE FROM'} {self._name}")
-        if is_ours:
-            await self._alter(f"DROP {quote(name)}" for name in fields if name not in wanted)
-            fields = await self._fields()
+        await self._alter(f"DROP {quote(name)}" for name in stale)
         missing = [column for column in table.columns if not find_field(fields, column.name)]
         await self._alter(f"ADD {sql_name(c.name)} {postgres_type(c)}" for c in missing)
         indexes = Indexes(session, self._place, table, self._streams)
@@ -267,10 +300,8 @@ class Reshaper:
             for column in table.columns
             if (field := find_field(fields, column.name)) and not field.generated
         }
-        await session.execute(
-            f"INSERT INTO {self._name} ({', '.join(copied)}) OVERRIDING SYSTEM VALUE"
-            f" SELECT {', '.join(copied.values())} FROM {staging}"
-        )
+        manner = "OVERRIDING SYSTEM VALUE"
+        await self._run(refill.insertions(self._name, staging, copied, key, own, manner))
         if is_ours:
             await indexes.add_key()
             comment = ddl.comment(f"TABLE {self._name}", table.comment)

@@ -3,7 +3,6 @@
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
 
@@ -14,13 +13,14 @@ from tailrace.config.endpoints import PostgresEndpoint
 from tailrace.config.task import Task
 from tailrace.connect.pool import Pool
 from tailrace.model.changes import Changes
-from tailrace.model.errors import ActionNeeded, TableError
+from tailrace.model.errors import ActionNeeded
 from tailrace.model.progress import Claim, Records, RecordUpdate, Segment, TableState
 from tailrace.model.rejection import is_control_table
 from tailrace.model.schema import TableName, TableSchema
-from tailrace.model.status import Finding, gone
+from tailrace.model.status import Finding
 from tailrace.model.target import Existing, Preparation, Step, Traits
-from tailrace.targets.alterations import Change, net_changes, staging_name, staging_prefix
+from tailrace.targets.alterations import Change, net_changes, staging_prefix
+from tailrace.targets.database import DatabaseTarget, Place, control_schema
 from tailrace.targets.handover import Handover
 from tailrace.targets.postgres import ddl
 from tailrace.targets.postgres.control import CREATING, Control, create_schema
@@ -31,6 +31,7 @@ from tailrace.targets.postgres.preflight import check_server, check_table
 from tailrace.targets.postgres.reshaping import Reshaper, empty, move, reshaping
 from tailrace.targets.postgres.session import Session, explained, fit_name, quote
 from tailrace.targets.postgres.writer import PostgresWriter
+from tailrace.targets.refill import Made, made_name, made_record
 from tailrace.targets.relational.apply import apply_part
 
 log = structlog.get_logger()
@@ -43,26 +44,21 @@ _REFERRING_KEYS = """
     JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON n.oid = relnamespace
     WHERE confrelid = to_regclass($1) AND conparentid = 0"""
 
-_outer: ContextVar[Session | None] = ContextVar("outer", default=None)
 
-
-class PostgresTarget:
+class PostgresTarget(DatabaseTarget[Session, Layout]):
+    _control: Control
     traits = Traits(
         holds_irregular_dates=False, holds_nul=False, follows_cascades=True, stages_reloads=True
     )
 
     def __init__(self, task: Task) -> None:
         assert isinstance(task.target, PostgresEndpoint)
-        self._task = task
+        super().__init__(task, quote)
         self._endpoint = task.target
-        self._streams = task.migration_type.streams
         self._application = "tailrace"
         self._pool = Pool(lambda: Session.connect(self._endpoint, self._application))
-        self._lease: Session | None = None
-        schema = task.settings.control_tables_settings.control_schema or "tailrace_control"
-        self._control = Control(fit_name(schema), task.name)
-        self._layouts: dict[tuple[str, str], Layout] = {}
-        self._ours: set[tuple[str, str]] = set()
+        self._control = Control(fit_name(control_schema(task)), task.name)
+        self._ours: set[Place] = set()
 
     @asynccontextmanager
     async def _session(self, table: TableName | None = None) -> AsyncIterator[Session]:
@@ -75,7 +71,7 @@ class PostgresTarget:
     async def _transaction(
         self, table: TableName | None, records: Callable[[], RecordUpdate] = dict
     ) -> AsyncIterator[Session]:
-        if outer := _outer.get():
+        if outer := self._outer.get():
             async with outer.savepoint():
                 with explained(self._endpoint, table):
                     yield outer
@@ -86,15 +82,6 @@ class PostgresTarget:
                 yield session
             await self._control.commit(session, records())
 
-    @asynccontextmanager
-    async def together(self, records: Callable[[], RecordUpdate]) -> AsyncIterator[None]:
-        async with self._transaction(None, records) as session:
-            token = _outer.set(session)
-            try:
-                yield
-            finally:
-                _outer.reset(token)
-
     async def open(self) -> None:
         async with self._session() as session:
             if session.version < _OLDEST_VERSION:
@@ -103,45 +90,23 @@ class PostgresTarget:
                     hint=f"use version {_OLDEST_VERSION} or later",
                 )
 
-    async def close(self) -> None:
-        self._pool.close()
-        if self._lease:
-            self._lease.abort()
-
-    def _place(self, table: TableName) -> tuple[str, str]:
+    def _place(self, table: TableName) -> Place:
         if is_control_table(table):
             return self._control.schema, table.table
         schema = self._task.settings.target_metadata.target_schema or table.schema
         return fit_name(schema), fit_name(table.table)
 
-    def _staging_place(self, table: TableName) -> tuple[str, str]:
-        return self._control.schema, staging_name(self._task, self.destination(table))
-
-    def _working_place(self, table: TableState) -> tuple[str, str]:
-        return (self._staging_place if table.staged else self._place)(table.name)
-
-    def destination(self, table: TableName) -> str:
-        return quote(*self._place(table))
-
     async def read_records(self) -> Records:
         async with self._session() as session:
             return await self._control.read(session)
 
-    async def read_shares(self) -> str:
-        async with self._session() as session:
-            return await self._control.read_shares(session)
-
-    async def swap_shares(self, old: str, new: str) -> bool:
-        async with self._transaction(None) as session:
-            return await self._control.swap_shares(session, old, new)
-
     async def inspect(self, table: TableSchema) -> Existing | None:
         async with self._session(table.name) as session:
-            layout = await read_layout(session, table, *self._place(table.name))
+            layout = await self._live_layout(session, table)
             if layout is None:
                 return None
             has_rows = await session.value(f"SELECT EXISTS (SELECT FROM {layout.sql_name})")
-            return Existing(has_rows, layout.has_unique_indexes)
+            return Existing(has_rows, layout.has_unique_indexes, layout.has_key_index)
 
     async def check(
         self, tables: Sequence[TableSchema], kept: Sequence[TableSchema]
@@ -154,14 +119,11 @@ class PostgresTarget:
                 schemas.add(self._control.schema)
             findings = await check_server(session, schemas)
             for table in kept:
-                if layout := await read_layout(session, table, *self._place(table.name)):
+                if layout := await self._live_layout(session, table):
                     findings += await check_table(session, table, layout)
                 else:
-                    findings.append(gone(self._task.name, table.name, self.destination(table.name)))
+                    findings.append(self._gone(table.name))
         return findings
-
-    def scripts(self, tables: Sequence[TableSchema]) -> dict[str, str]:
-        return {}
 
     async def acquire(self, owner: str) -> Records:
         self._pool.close()
@@ -170,10 +132,6 @@ class PostgresTarget:
             self._lease = await Session.connect(self._endpoint, self._application)
             await self._lease.execute("SET idle_session_timeout = 0")
             return await self._control.acquire(self._lease, self._application)
-
-    async def save(self, records: RecordUpdate) -> None:
-        async with self._transaction(None, lambda: records):
-            pass
 
     async def prepare(self, table: TableState, preparation: Preparation) -> None:
         async with self._transaction(table.name) as session:
@@ -189,8 +147,7 @@ class PostgresTarget:
 
     async def _forget(self, session: Session, table: TableName) -> None:
         """Its layouts, and any reload that was under way."""
-        self._layouts.pop(self._place(table), None)
-        self._layouts.pop(self._staging_place(table), None)
+        self._forget_layouts(table)
         await session.execute(f"DROP TABLE IF EXISTS {quote(*self._staging_place(table))}")
 
     async def _create(self, session: Session, table: TableSchema) -> None:
@@ -205,6 +162,11 @@ class PostgresTarget:
         create = ddl.create_table(name, table, {}, fillfactor)
         comment = ddl.comment(f"TABLE {name}", table.comment)
         await session.execute(";".join([create, comment, *ddl.trimmings(name, table, {})]))
+        await self._note_made(session, table)
+
+    async def _note_made(self, session: Session, table: TableSchema) -> None:
+        name = made_name(self.destination(table.name))
+        await self._control.write_common(session, name, made_record(table))
 
     async def _drop(self, session: Session, name: str) -> None:
         # Tables that the task replaces too may refer to this one. Any other dependant stops us.
@@ -218,26 +180,25 @@ class PostgresTarget:
 
     async def _create_staging(self, session: Session, table: TableState) -> None:
         """With the types of a table that the user made, so that each value is checked for them."""
-        live = await read_layout(session, table.schema, *self._place(table.name))
+        live = await self._live_layout(session, table.schema)
         matches = live.matches if live and table.claim is not Claim.TABLE else {}
         types = {name: match.type for name, match in matches.items()}
         name = quote(*self._staging_place(table.name))
         await session.execute(ddl.create_table(name, table.schema, types, 100))
 
+    async def _read_layout(
+        self, session: Session, table: TableSchema, place: Place
+    ) -> Layout | None:
+        return await read_layout(session, table, *place)
+
     async def _layout(
         self, tables: Mapping[TableName, TableState], session: Session, table: TableSchema
     ) -> Layout:
-        place = self._working_place(tables[table.name])
-        if (layout := self._layouts.get(place)) is None:
-            if (layout := await read_layout(session, table, *place)) is None:
-                finding = gone(self._task.name, table.name, quote(*place))
-                raise TableError(table.name, finding.message, hint=finding.hint)
-            for finding in layout.findings:
-                raise TableError(table.name, finding.message, hint=finding.hint)
-            # A unique index refuses rows from some unknown moment of its build.
-            if any(index.unique for index in secondary_indexes(table)):
-                layout = replace(layout, has_unique_indexes=True)
-            self._layouts[place] = layout
+        layout = await super()._layout(tables, session, table)
+        # A unique index refuses rows from some unknown moment of its build.
+        if not layout.has_unique_indexes and any(i.unique for i in secondary_indexes(table)):
+            layout = replace(layout, has_unique_indexes=True)
+            self._layouts[self._working_place(tables[table.name])] = layout
         return layout
 
     def _writer(self, session: Session, tables: Mapping[TableName, TableState]) -> PostgresWriter:
@@ -297,6 +258,9 @@ class PostgresTarget:
                         raise change.taken(destination)
                     await move(session, spare, self._place(change.new_name))
                     await self._forget(session, change.new_name)
+            for change in changes:
+                if change.is_ours and not change.alteration.drops:
+                    await self._note_made(session, change.after)
 
     async def _follow(self, session: Session, change: Change) -> None:
         name = self.destination(change.name)
@@ -315,14 +279,18 @@ class PostgresTarget:
         async with self._transaction(None, lambda: records) as session:
             for table in tables:
                 with explained(self._endpoint, table.name), reshaping(table.name):
-                    if not await session.exists(self.destination(table.name)):
-                        await self._create(session, table.schema)
-                    await Reshaper(session, self._place(table.name), self._task).replace_rows(
-                        table.schema,
-                        quote(*self._staging_place(table.name)),
-                        is_ours=table.claim is Claim.TABLE,
-                    )
-                    await self._forget(session, table.name)
+                    await self._promote(session, table)
+
+    async def _promote(self, session: Session, table: TableState) -> None:
+        name, made = self.destination(table.name), None
+        if not await session.exists(name):
+            await self._create(session, table.schema)
+        if table.claim is Claim.TABLE:
+            made = Made.parse(await self._control.read_common(session, made_name(name)))
+            await self._note_made(session, table.schema)
+        reshaper = Reshaper(session, self._place(table.name), self._task)
+        await reshaper.replace_rows(table.schema, quote(*self._staging_place(table.name)), made)
+        await self._forget(session, table.name)
 
     async def plan_handover(self, handover: Handover) -> None:
         async with self._session() as session:
