@@ -155,7 +155,6 @@ def test_folder_target(monkeypatch):
         ("s3://lake?EncryptionMode=SSE_KMS", "needs ServerSideEncryptionKmsKeyId"),
         ("s3://lake?PreserveTransactions=y&CdcPath=c&AddColumnName=y", "or AddColumnName"),
         ("s3://lake?GlueCatalogGeneration=true", "needs IncludeOpForFullLoad"),
-        ("s3://lake?TimestampColumnName=", "TimestampColumnName"),
         ("s3://lake?DatePartitionTimezone=Europe", "unknown time zone"),
         ("s3://lake?DataFromat=csv", "did you mean DataFormat?"),
         ("s3://lake?DataFormat=orc", "'csv' or 'parquet'"),

@@ -47,3 +47,20 @@ def test_what_would_change_the_data_is_refused(section, key, value):
 def test_what_would_only_surprise_is_a_warning():
     task = load(ReplicationTaskSettings={"ResyncSettings": {"EnableResync": True}})
     assert [warning.split()[0] for warning in task.warnings] == ["EnableResync"]
+
+
+def test_a_key_with_no_effect_is_listed_even_if_it_asks_for_nothing():
+    errors = {
+        "ApplyErrorUpdatePolicy": "LOG_ERROR",
+        "ApplyErrorDeletePolicy": "IGNORE_RECORD",
+        "DataMaskingErrorPolicy": "STOP_TASK",
+    }
+    metadata = {"TaskRecoveryTableEnabled": False}
+    task = load(ReplicationTaskSettings={"ErrorBehavior": errors, "TargetMetadata": metadata})
+    assert task.no_effect == {"ErrorBehavior": [*errors], "TargetMetadata": [*metadata]}
+    assert task.warnings == ()
+
+
+def test_an_empty_timestamp_column_name_is_no_column():
+    task = load(TargetEndpoint="s3://lake/raw?TimestampColumnName=")
+    assert task.target.timestamp_column_name is None

@@ -110,8 +110,9 @@ class Document(BaseModel):
             elif limit := cls.unsupported.get(key):
                 if limit.matters(value) and limit.refuse:
                     matched[key] = _Rejected(f"not supported; {limit.advice}")
-                elif limit.matters(value) and info.context is not None:
-                    info.context.warnings.append(f"{key} has no effect: {limit.advice}")
+                elif not limit.refuse and value not in (None, "") and info.context is not None:
+                    if limit.matters(value):
+                        info.context.warnings.append(f"{key} has no effect: {limit.advice}")
                     info.context.note_no_effect(key, section=cls.__name__)
             elif value is None or (value == "" and key not in cls.may_be_empty):
                 continue

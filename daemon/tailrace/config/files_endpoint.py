@@ -86,7 +86,7 @@ class FilesEndpoint(Document):
     """Has either `bucket_name` or `directory`. None leaves a choice to the writer."""
 
     ignored = ENDPOINT_METADATA + "SslMode IgnoreHeaderRows UseCsvNoSupValue CsvNoSupValue"
-    may_be_empty = ("CsvNullValue", "TimestampColumnName")
+    may_be_empty = ("CsvNullValue",)
 
     bucket_name: str | None = Field(default=None, pattern=r"^[A-Za-z0-9._-]{3,255}$")
     bucket_folder: Folder = ""
@@ -114,7 +114,7 @@ class FilesEndpoint(Document):
     include_op_for_full_load: bool = False
     cdc_inserts_only: bool = False
     cdc_inserts_and_updates: bool = False
-    timestamp_column_name: str | None = Field(default=None, min_length=1)
+    timestamp_column_name: str | None = None
     use_task_start_time_for_full_load_timestamp: bool = False
 
     date_partition_enabled: bool = False
