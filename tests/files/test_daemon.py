@@ -163,6 +163,22 @@ def test_preserve_transactions_keeps_the_order_across_tables(source, target, tas
         "D,a,2",
     ]
 
+    # A last column needs no reload. A dropped one would shift the others, so it does.
+    source.sql(
+        """ALTER TABLE b ADD x INT, ADD y INT; INSERT INTO b VALUES (4, 5, 6);
+        ALTER TABLE a ADD z INT; INSERT INTO a VALUES (7, 8)"""
+    )
+    task.catch_up()
+    newest = "".join(path.read_text() for path in sorted(target.folder.glob("log/CDC_TXN-*.csv")))
+    assert newest.removeprefix(lines).replace(f",{source.name}", "").split() == [
+        "I,b,4,5,6",
+        "I,a,7,8",
+    ]
+    source.sql("ALTER TABLE b DROP x")
+    task.catch_up()
+    [load] = target.folder.glob(f"{source.name}/b/LOAD*")
+    assert load.read_text().split() == ["3,NULL", "4,6"]
+
 
 @on_targets("s3-parquet")
 def test_an_unsteady_s3_is_outlasted(source, target, task):
