@@ -7,6 +7,7 @@ import pyarrow as pa
 from tailrace.model.alteration import Alteration
 from tailrace.model.progress import Fingerprint, Segment, TableState
 from tailrace.model.schema import TableName, TableSchema
+from tailrace.model.share import Share
 from tailrace.model.status import Finding
 from tailrace.model.target import Target
 
@@ -26,6 +27,10 @@ class Effects:
     def keeps_key(self, table: TableSchema) -> bool:
         """Whether the target's key stands for the source's, so that changes can be replayed."""
         return True
+
+    def lets_keys_move(self, table: TableSchema, share: Share | None) -> bool:
+        """Whether a key of the target's could be in this share now and in another share later."""
+        return bool(share and share.lets_keys_move(table))
 
     def keeps_deleted_rows(self, table: TableSchema) -> bool:
         """Whether the target only marks them, so that a reload would lose them."""

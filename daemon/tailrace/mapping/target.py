@@ -28,6 +28,7 @@ from tailrace.model.notes import require_columns
 from tailrace.model.progress import Claim, Fingerprint, Records, RecordUpdate, Segment, TableState
 from tailrace.model.rejection import Rejected
 from tailrace.model.schema import TableName, TableSchema
+from tailrace.model.share import Share
 from tailrace.model.status import Finding
 from tailrace.model.target import Existing, Preparation, Step, Target
 
@@ -100,6 +101,12 @@ class MappedTarget(Effects):
 
     def keeps_key(self, table: TableSchema) -> bool:
         return self.map_of(table).keeps_key
+
+    def lets_keys_move(self, table: TableSchema, share: Share | None) -> bool:
+        mapping = self.map_of(table)
+        key = mapping.target.key
+        sure = {name for name, o in mapping.kept.items() if o.is_distinct and o.column.name in key}
+        return bool(share and key and share.columns - sure)
 
     def keeps_deleted_rows(self, table: TableSchema) -> bool:
         return self.map_of(table).soft_deletes and self.traits.deletes_rows

@@ -5,6 +5,7 @@ Only the source can compare as a filter does, so a database's rows are read back
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -41,6 +42,10 @@ async def clear_share(context: Context, table: TableState, others: Sequence[Shar
 
     await context.target.prepare(table, Preparation.KEEP)
     state = TableState(mapped, claim=Claim.SHARED)
+    if effects(context.target).lets_keys_move(table.schema, table.share):
+        existing = await context.target.inspect(table.schema)
+        if existing and not existing.has_key_index:  # Another share may have the same key.
+            state = replace(state, schema=replace(mapped, key=()))
     try:
         async with (
             reader_for(context.task) as reader,

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from tailrace.mapping.effects import effects
 from tailrace.model.arrow import take
 from tailrace.model.changes import Changes, Op
 from tailrace.model.errors import BadValue, TableError, Unreplayable
@@ -25,6 +26,20 @@ def _blaming(batch: Changes) -> Iterator[None]:
     except BadValue as bad:
         ordinal = int(batch.ordinals[bad.row])
         raise TableError(batch.table, str(bad), hint=bad.hint, ordinal=ordinal) from None
+
+
+async def contests_keys(context: Context, table: TableState) -> bool:
+    """Whether a write by key could meet a row of another task's.
+
+    It can't while the target holds exactly the task's rows, and inserts are strict.
+    """
+    target = context.target
+    if not (
+        target.traits.deletes_rows and effects(target).lets_keys_move(table.schema, table.share)
+    ):
+        return False
+    holdings = (await read_registry(target)).get(target.destination(table.name), {})
+    return bool(holdings.keys() - {context.task.name})
 
 
 class Narrower:
@@ -79,11 +94,8 @@ class Narrower:
 
     async def _check_replay(self, table: TableState, batch: Changes) -> None:
         """Replay goes by key alone, and another share may have that key by now."""
-        assert table.share
         is_replay = table.high and batch.count_before(table.high.ordinal)
-        by_key = self._context.target.traits.deletes_rows
-        is_risky = is_replay and by_key and table.share.lets_keys_move(table.schema)
-        if is_risky and await self._neighbours(table):
+        if is_replay and await contests_keys(self._context, table):
             message = "another task began to share the table during its load"
             raise Unreplayable(table.name, message, ordinal=int(batch.ordinals[0]))
 

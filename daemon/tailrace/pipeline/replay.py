@@ -19,6 +19,7 @@ from tailrace.pipeline.control_table import ControlTable, Row, just, stamped
 from tailrace.pipeline.exceptions import EXCEPTIONS, key_texts
 from tailrace.pipeline.keeper import Keeper, total_counts
 from tailrace.pipeline.ledger import Counts, Update
+from tailrace.pipeline.narrowing import contests_keys
 from tailrace.pipeline.sieve import Sieve, as_upserts
 from tailrace.source.literals import hexadecimal, literal, typed
 from tailrace.targets.fitting import cast, from_hex
@@ -107,6 +108,8 @@ def _key_rows(table: TableSchema, keys: list[Key]) -> pa.RecordBatch:
 async def _replay(context: Context, name: TableName, keys: dict[Key, str], rows: list[Row]) -> int:
     """Returns how many are rejected again."""
     source, table = context.source, context.ledger.tables[name]
+    if await contests_keys(context, table):
+        raise TableError(name, "another task may have their keys by now", hint="reload the table")
     schema, position = table.schema, context.applied(table)
     condition = f"({' OR '.join(f'({each})' for each in keys.values())})"
     segment = Segment(1, condition=condition).within(table.share)

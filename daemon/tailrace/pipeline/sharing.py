@@ -16,6 +16,8 @@ from tailrace.model.status import Finding
 from tailrace.model.target import Existing, Preparation
 from tailrace.pipeline.clearing import clear_share, why_unclearable
 from tailrace.pipeline.context import Context
+from tailrace.pipeline.ledger import Update
+from tailrace.pipeline.lookalikes import new_hidings, refuse_lookalike
 from tailrace.pipeline.preparation import foreign_data
 from tailrace.pipeline.registry import (
     Holding,
@@ -68,7 +70,7 @@ async def form_intent(context: Context, table: TableState, schema: TableSchema) 
         await _refuse_overlaps(context, schema, share, others)
         existing = await target.inspect(schema)
         preparation, claim = _among_others(context, table, existing, holdings)
-        _refuse_ambiguous_keys(context, schema, share, claim)
+        _refuse_ambiguous_keys(context, schema, share, claim, existing)
     if share:
         taken = {holding.share.slot for holding in others.values()}
         free = next(slot for slot in count() if slot not in taken)
@@ -117,17 +119,22 @@ def _among_others(
 
 
 def _refuse_ambiguous_keys(
-    context: Context, schema: TableSchema, share: Share | None, claim: Claim
+    context: Context,
+    schema: TableSchema,
+    share: Share | None,
+    claim: Claim,
+    existing: Existing | None,
 ) -> None:
     """A key may be deleted in one share and inserted in another. Only strict inserts notice."""
-    is_strict = claim is not Claim.SHARED and not schema.cascades
+    has_key = claim is Claim.TABLE or (claim is Claim.ROWS and existing and existing.has_key_index)
+    is_strict = has_key and not schema.cascades
     applies = context.task.migration_type.streams and context.target.traits.deletes_rows
-    if share and share.lets_keys_move(schema) and applies and not is_strict:
+    if effects(context.target).lets_keys_move(schema, share) and applies and not is_strict:
         raise TableError(
             schema.name,
             f"{schema.name} is shared by columns outside its key, so one task could overwrite"
             " another's row",
-            hint="filter it on key columns only",
+            hint="filter it on key columns only, or let the tasks create it",
         )
 
 
@@ -141,7 +148,8 @@ def share_warnings(
         if left_out := [name for name in names if name.lower() not in held]:
             message = f"no task carries these partitions of {schema.name}: {', '.join(left_out)}"
             findings.append(Finding(message, "list them in this task or another", fatal=False))
-    if share and others and share.lets_keys_move(schema) and not context.target.traits.deletes_rows:
+    keys_move = effects(context.target).lets_keys_move(schema, share)
+    if share and others and keys_move and not context.target.traits.deletes_rows:
         message = f"{schema.name} is shared by columns outside its key"
         hint = f"fold its files by the key together with {', '.join(sorted(share.columns))}"
         findings.append(Finding(message, hint, fatal=False))
@@ -159,6 +167,9 @@ async def take_table(context: Context, table: TableState, schema: TableSchema) -
     if table.schema.columns:
         unknown = Alteration(table.name, table.schema, schema)
         effects(context.target).refuse_leaks(table.schema, schema, unknown)
+    if hidings := new_hidings(context, context.ledger.hidings):
+        await context.save(Update().hidings(hidings))
+    refuse_lookalike(context, schema, context.ledger.hidings)
     while True:
         intent = await form_intent(context, table, schema)
         if busy := [name for name, holding in intent.others.items() if not holding.settled]:

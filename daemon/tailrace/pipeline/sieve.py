@@ -29,6 +29,7 @@ from tailrace.pipeline.control_table import Row, just
 from tailrace.pipeline.exceptions import nulled
 from tailrace.pipeline.keeper import Keeper
 from tailrace.pipeline.ledger import Counts
+from tailrace.pipeline.narrowing import contests_keys
 
 _WAYS = 4  # As few tries as halving takes for a rare bad row, and fewer for many.
 
@@ -70,6 +71,8 @@ class Sieve:
         self._rehearsing = getattr(self._bare, "rehearsing", None)
         self._values = ValueMapper(context.target.traits, context.task.tailrace)
         self._passed: Part = []
+        self._context = context
+        self._contested: set[TableName] = set()
 
     async def commit(
         self,
@@ -86,6 +89,9 @@ class Sieve:
                 if passed := merge(passed):
                     yield passed
 
+        for name, table in self._tables.items():
+            if await contests_keys(self._context, table):
+                self._contested.add(name)
         await self._keeper.open(list(self._tables.values()))
         async with self._bare.together(records):
             await self._keeper.table.write(removed=replacing or ())
@@ -138,6 +144,10 @@ class Sieve:
 
     async def _settle(self, change: Changes, error: Rejected) -> None:
         table = self._tables[change.table]
+        if table.name in self._contested:
+            error.message += "; no row is passed over, since another task may have its key"
+            await self._keeper.reject(table, change, error)  # The policy may be to stop.
+            raise error
         is_whole = without_notes(change.rows).num_columns == change.rows.num_columns
         if self._keeper.overwrites(change, error) and not await self._try([as_upserts(change)]):
             return
