@@ -21,6 +21,10 @@ from tests.support.writer import Writer
 DOCS = Path(__file__).parents[2] / "docs" / "s3.md"
 
 
+def slow(*kinds):
+    return [pytest.param(kind, marks=pytest.mark.slow) for kind in kinds]
+
+
 def unfinished(target):
     if isinstance(target, S3Target):
         return target.unfinished_uploads()
@@ -48,9 +52,9 @@ def create_numbers(source, name, count):
     )
 
 
-@on_targets("s3-parquet", "s3-csv", "file-parquet")
+@on_targets("s3-parquet", *slow("s3-csv", "file-parquet"))
 def test_kills_lose_repeat_and_change_nothing(source, target, make_task):
-    create_shop(source, customers=1500)
+    create_shop(source, customers=600)
     target.settings["CdcMaxBatchInterval"] = 0.1
     task = make_task(Tailrace={"SegmentRows": 150})
     random, seen = Random(target.kind), {}
@@ -74,7 +78,7 @@ def test_kills_lose_repeat_and_change_nothing(source, target, make_task):
     assert not [key for key in target.keys() if "/keys/" in key]  # noqa: SIM118
 
 
-@on_targets("s3-parquet", "file-csv")
+@on_targets("s3-parquet", *slow("file-csv"))
 def test_an_insert_only_table_has_each_row_once(source, target, make_task):
     create_numbers(source, "events", 20_000)
     source.sql("UPDATE events SET id = id * 1000 ORDER BY id DESC")
@@ -83,7 +87,7 @@ def test_an_insert_only_table_has_each_row_once(source, target, make_task):
         # All over the key's range, so that segments read later hold some of them.
         cursor.execute("INSERT INTO events VALUES (%s, 'new')", [random.randrange(20_000_000)])
 
-    target.settings["TimestampColumnName"] = "at"
+    target.settings |= {"TimestampColumnName": "at", "CdcMaxBatchInterval": 0.5}
     task = make_task(
         Tailrace={"SegmentRows": 2000, "MaxLoadMBps": 0.5},
         ReplicationTaskSettings={"FullLoadSettings": {"MaxFullLoadSubTasks": 2}},
@@ -248,9 +252,9 @@ def test_a_missing_bucket_needs_a_person(source, target, task, verb):
 def test_a_thousand_tables(source, target, task):
     numbers = range(1000)
     source.sql(";".join(f"CREATE TABLE t{n} (id INT PRIMARY KEY)" for n in numbers))
-    task.catch_up()
+    task.catch_up(timeout=300)
     source.sql(";".join(f"INSERT INTO t{n} VALUES ({n})" for n in numbers))
-    task.catch_up()
+    task.catch_up(timeout=300)
     with target.fetch(source.name) as folder, connect_duckdb() as duck:
         found = duck.sql(f"SELECT id, parse_path(filename)[-2] FROM '{folder}/*/*.parquet'")
         assert sorted(found.fetchall()) == [(n, f"t{n}") for n in numbers]

@@ -29,6 +29,7 @@ def test_ddl_passes_through_the_rules(source, target, make_task):
         source.sql(f"""
             CREATE TABLE {table} (id INT PRIMARY KEY, n INT, pin VARCHAR(9), gone VARCHAR(9));
             INSERT INTO {table} VALUES (1, 1, 'hush', 'hush'), (2, 2, 'hush', 'hush')""")
+    source.sql("ALTER TABLE moved ADD own INT")  # Or `part` could be a copy of it.
     rules = [
         rule("add-prefix", on="table", value="x"),
         rule("rename", "%", "n", value="m"),
