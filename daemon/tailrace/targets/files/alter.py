@@ -77,7 +77,7 @@ class Statement:
         if alteration.truncated or not after:
             history = layout.history() + old
             self._moves.append(Move(old, history, folder.slot))
-            folder.emptied()
+            folder.emptied(moment)
             self._filled[old] = False
             event = "truncate" if after else "drop"
             record["history"] = layout.url(history) if is_filled else None
@@ -97,12 +97,12 @@ class Statement:
             if old == new and _is_invisible(before, after) and not alteration.removed:
                 return
         if new != old:
-            await self._rename(step, old, new)
+            await self._rename(step, old, new, moment)
             self._versions.append((old, moment, {"event": "rename", "to": layout.url(new)}))
             record["renamed_from"] = layout.url(old)
         self._versions.append((new, moment, {"event": event} | record))
 
-    async def _rename(self, step: Step, old: str, new: str) -> None:
+    async def _rename(self, step: Step, old: str, new: str, moment: str) -> None:
         source, earlier = self._folder(old), self._folder(new)
         if await self._is_filled(new, source.slot):
             message = f"its new folder, {self._lake.layout.url(new)}, is not empty"
@@ -112,7 +112,7 @@ class Statement:
             for series in source.last_loads | earlier.last_loads
         }
         self._folders[new] = replace(source, last_loads=loads)
-        source.emptied()
+        source.emptied(moment)
         self._moves.append(Move(old, new, source.slot))
         self._filled[new], self._filled[old] = self._filled[old], False
 

@@ -43,8 +43,10 @@ class Folder:
     retired: list[str] = field(default_factory=list)
     uneven: bool = False  # Its files can only be folded with the help of the schema versions.
     keeps_removed: bool = False  # It holds the rows of a partition that the source dropped.
+    since: str = ""  # When it was last emptied. The transaction stream's older files are not its.
 
-    def emptied(self) -> None:
+    def emptied(self, moment: str) -> None:
+        self.since = moment
         self.lost, self.retired, self.uneven, self.keeps_removed = "", [], False, False
 
     def note(self, name: str) -> None:

@@ -183,7 +183,7 @@ class FilesTarget:
                 )
                 await finish_moves(lake, [move])
                 record["history"] = self._layout.url(move.to)
-            folder.emptied()
+            folder.emptied(journal.next_version(prefix))
         await self._register(table.schema)
         async with journal.staging() as staged:
             moment = journal.next_version(prefix)
