@@ -16,16 +16,17 @@ def tables(target):
 def test_a_table_that_is_renamed_during_its_load_stays_hidden(source, target, sharer):
     source.sql(CREATE)
     source.insert("t", [(n, "4111" * 10) for n in range(20_000)])
-    task = sharer("a", MASK, Tailrace={"SegmentRows": 500, "MaxLoadMBps": 0.1})
+    slowly = {"SegmentRows": 500, "MaxLoadMBps": 0.1}
+    task = sharer("a", MASK, MigrationType="full-load", Tailrace=slowly)  # It reads no log.
     task.start().wait_until(lambda: task.events("load started"))
     task.kill()
     source.sql("RENAME TABLE t TO u")
     task.configure(Tailrace=None)
     for _ in range(2):
-        assert "would reveal card" in task.catch_up(expect=2).stderr
+        assert "would reveal card" in task.run(expect=2).stderr
     assert "u" not in tables(target)
     task.configure(TableMappings=mapped(source, MASK, rule("remove-column", "u", "card")))
-    task.catch_up()
+    task.run()
     assert read(target, "u")[0] == {"id": 0}
 
 
