@@ -1,11 +1,13 @@
 """Servers that restart or stall, and links that are cut or go silent."""
 
+import asyncio
 import signal
 import time
 from contextlib import ExitStack
 
 import pytest
 
+from tailrace.connect.pool import Liveness
 from tests.faults.conftest import PROMPT, wait_for_head
 from tests.support.equality import assert_equal
 from tests.support.kinds import on_sources, on_targets
@@ -151,3 +153,23 @@ def test_a_second_copy_is_refused_and_one_that_wakes_up_writes_nothing(source, l
     old.process.send_signal(signal.SIGCONT)
     wait_until(lambda: "another copy" in old.log_tail())
     assert write_and_compare(new) == 3
+
+
+def test_a_check_ends_with_its_call_even_if_the_driver_hides_the_cancellation():
+    async def scenario():
+        asked = asyncio.Event()
+
+        async def is_at_work():
+            asked.set()
+            try:
+                await asyncio.Event().wait()
+            except asyncio.CancelledError:
+                raise ConnectionError from None
+
+        async with Liveness(0.2, is_at_work).watched():
+            await asked.wait()
+        asked.clear()
+        await asyncio.sleep(0.5)
+        assert not asked.is_set()
+
+    asyncio.run(scenario())

@@ -80,12 +80,15 @@ class Liveness:
         """Raises TimeoutError once the server is out of reach, or is itself waiting for us."""
 
         watcher: asyncio.Handle | asyncio.Task[None]
+        is_over = False
 
         async def watch() -> None:
             self._doubts = 0
             while self._doubts < _DOUBTS:
                 await asyncio.sleep(self.seconds)
                 is_alive = self._excused or await self._ask()
+                if is_over:  # A driver can turn the cancellation into an error of its own.
+                    return
                 self._doubts = 0 if is_alive or self._excused else self._doubts + 1
             deadline.reschedule(0)
 
@@ -99,6 +102,7 @@ class Liveness:
             try:
                 yield
             finally:
+                is_over = True
                 watcher.cancel()
 
     async def _ask(self) -> bool:
