@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import aclosing, asynccontextmanager
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -45,11 +45,13 @@ class FilesReader(Reader):
         stream = self._layout.transactions if streams else None
         state, listed = await self._committed(table.name, [prefix, *filter(None, [stream])])
         folder = state.folders.get(prefix, Folder())
-        if reason := await self._why_unfoldable(folder, prefix):
+        if reason := self._why_unfoldable(folder):
             raise TableError(table.name, f"its files don't add up to its rows: {reason}")
         own = [entry for entry in listed[prefix] if is_in_slot(entry.key, folder.slot)]
         loads = [entry for entry in own if not parse_change_name(entry.key)]
         changes = [e for e in (listed[stream] if stream else own) if parse_change_name(e.key)]
+        if stream:  # Its older files hold the rows from before a reload, or another table's.
+            changes = [e for e in changes if (parse_change_name(e.key) or "") > folder.since]
         changes.sort(key=lambda entry: entry.key.rpartition("/")[2])
         is_partial = not loads and not self._task.migration_type.loads
         yield _Snapshot(
@@ -98,7 +100,7 @@ class FilesReader(Reader):
             for prefix, entries in listed.items()
         }
 
-    async def _why_unfoldable(self, folder: Folder, prefix: str) -> str:
+    def _why_unfoldable(self, folder: Folder) -> str:
         endpoint, streams = self._endpoint, self._task.migration_type.streams
         if streams and (endpoint.cdc_inserts_only or endpoint.cdc_inserts_and_updates):
             return "the endpoint's settings leave out deletes"
@@ -106,11 +108,6 @@ class FilesReader(Reader):
             return "older ones have other columns"
         if folder.keeps_removed:
             return "they keep the rows of a dropped partition"
-        if streams and self._layout.transactions:
-            for history in await self._store.folders(f"{self._layout.own}history/"):
-                async with aclosing(self._store.entries(history + prefix)) as entries:
-                    if await anext(entries, None):
-                        return "the transaction files reach back before its reload or truncation"
         return ""
 
 
