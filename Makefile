@@ -1,6 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
-PYTEST_ARGS ?= -n auto --maxprocesses 4 -m "not slow"
+PYTEST_ARGS ?= -n 4 -m "not slow"
 BENCH_ARGS ?=
 CHAOS_ARGS ?=
 SOAK_ARGS ?=
@@ -22,7 +22,7 @@ test: lint
 
 test-all: lint
 	$(BIN)/python -m tailrace.wire.warm
-	$(BIN)/pytest -n auto --maxprocesses 4
+	$(BIN)/pytest -n 4
 	TAILRACE_TEST_MYSQL=8.0 $(BIN)/pytest $(PYTEST_ARGS)
 	TAILRACE_TEST_MYSQL=9.6 $(BIN)/pytest $(PYTEST_ARGS)
 

@@ -7,6 +7,12 @@ MICROSECONDS = {
     "postgres": "(EXTRACT(EPOCH FROM {}) * 1000000)::bigint",
     "duckdb": "epoch_us({})",
 }
+DAYS = {
+    "mysql": "DATEDIFF({}, '1970-01-01')",
+    "postgres": "{} - DATE '1970-01-01'",
+    "duckdb": "{} - DATE '1970-01-01'",
+}
+PRIME = 2**31 - 1
 WHOLE_NUMBER = {"mysql": "CAST({} AS SIGNED)", "postgres": "({})::bigint", "duckdb": "({})::bigint"}
 TEXT = {"mysql": "CAST({} AS CHAR)", "postgres": "({})::text", "duckdb": "({})::text"}
 HASH = {
@@ -34,8 +40,22 @@ def _field(column, dialect):
     return f"COALESCE({TEXT[dialect].format(value)}, '<null>')"
 
 
+def _arithmetic_hash(table, dialect):
+    """Several times as quick as MD5. Squaring makes it notice values that trade places."""
+    terms = []
+    for number, column in enumerate(table.columns, 1):
+        value = DAYS[dialect].format(column.name) if column.type == "date" else column.name
+        terms.append(
+            f"COALESCE({WHOLE_NUMBER[dialect].format(value)}, -7) * {pow(48271, number, 2**24)}"
+        )
+    mixed = f"MOD({' + '.join(terms)}, {PRIME})"
+    return f"MOD({mixed} * {mixed}, {PRIME})"
+
+
 def checksum_sql(table, dialect, relation):
     """A query for the row count and the sum of the rows' hashes."""
+    if {column.type for column in table.columns} == {"int", "date"}:
+        return f"SELECT COUNT(*), SUM({_arithmetic_hash(table, dialect)}) FROM {relation}"
     fields = [_field(column, dialect) for column in table.columns]
     # A function of PostgreSQL's takes at most 100 arguments.
     parts = (", ".join(fields[start : start + 50]) for start in range(0, len(fields), 50))

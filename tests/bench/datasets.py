@@ -47,13 +47,11 @@ class Dataset:
         rows = max(1, round(self.rows * scale))
         recipe = zlib.crc32(f"{self.definition} {self.values}".encode())
         source = Source(server, f"{self.table}_{rows}_{recipe:08x}")
-        # The checksum is written last, so it also marks a finished table.
         notes = Source(server, "seeded")
-        notes.sql("CREATE TABLE IF NOT EXISTS checksums (name TEXT, count INT, sum DECIMAL(40))")
-        if found := notes.sql("SELECT count, sum FROM checksums WHERE name = %s", [source.name]):
-            # Reads the table into the buffer pool, or the first tool would pay for that.
-            source.sql(f"CHECKSUM TABLE {self.table}")
-            return source, found[0]
+        notes.sql("CREATE TABLE IF NOT EXISTS finished (name TEXT)")
+        if notes.sql("SELECT 1 FROM finished WHERE name = %s", [source.name]):
+            # This also reads the table into the buffer pool, or the first tool would pay for that.
+            return source, source_checksum(source, self.table)
         started = time.monotonic()
         source.sql(
             f"DROP TABLE IF EXISTS {self.table}; CREATE TABLE {self.table} {self.definition}"
@@ -61,7 +59,7 @@ class Dataset:
         fill(source, self.table, rows, self.values)
         source.sql(f"ANALYZE TABLE {self.table}")
         checksum = source_checksum(source, self.table)
-        notes.insert("checksums", [(source.name, *checksum)])
+        notes.insert("finished", [(source.name,)])
         say_done(f"seeded {rows:,} {self.table} rows", started)
         return source, checksum
 
