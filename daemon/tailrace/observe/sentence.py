@@ -55,6 +55,10 @@ def retention(status: Status, now: float | None = None) -> str:
 
 def _activity(progress: Progress) -> str:
     status = progress.status
+    if status.state != "running" and status.phase == "cut-over":
+        return (
+            f"cut over, but not finished: {status.error}" if status.error else "cut over and sealed"
+        )
     if status.state != "running":
         return f"failed: {status.error}" if status.error else "stopped"
     if status.phase == "starting":
