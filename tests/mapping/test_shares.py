@@ -5,6 +5,7 @@ import pytest
 from tests.mapping.rules import RANGES, filtered, ids, listing, mapped, read, retype, rule, where
 from tests.support.equality import assert_equal
 from tests.support.kinds import on_sources, on_targets
+from tests.support.source import Source
 from tests.support.task import table_mappings
 
 DROP = {"FullLoadSettings": {"TargetTablePrepMode": "DROP_AND_CREATE"}}
@@ -225,3 +226,21 @@ def test_a_cdc_task_carries_on_with_a_loaded_share(source, target, sharer):
     follower.configure(TableMappings=table_mappings(source.name, "t", rules=rules[:1]))
     follower.catch_up()
     assert ids(target, "t") == [1, 12]
+
+
+def test_a_shard_never_clears_the_table_that_it_is_merged_into(source, target, make_task):
+    settings = {
+        "TargetMetadata": {"TargetSchema": source.name},
+        "FullLoadSettings": {"TargetTablePrepMode": "DO_NOTHING"},
+        "ChangeProcessingDdlHandlingPolicy": {"HandleSourceTableTruncated": True},
+    }
+    with Source(source.server) as shard:
+        tasks = [make_task(each, ReplicationTaskSettings=settings) for each in (source, shard)]
+        for id, task in enumerate(tasks):
+            task.source.sql(f"CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES ({id})")
+            task.catch_up()
+        source.sql("TRUNCATE t; INSERT INTO t VALUES (2)")
+        assert "the rows of task" in tasks[0].catch_up(expect=2).stderr
+        tasks[0].command("reload", f"{source.name}.t")
+        tasks[0].catch_up()
+        assert target.rows("t") == [(0,), (1,), (2,)]

@@ -1,6 +1,6 @@
 """What the parts of a connected task share, and the rules that they all apply to tables."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
@@ -40,6 +40,7 @@ class Context:
     rows_in_flight: Counter[TableName] = field(default_factory=Counter)
     # By destination, the tasks that had shares at the start.
     shared: dict[str, list[str]] = field(default_factory=dict)
+    announced: set[TableName] = field(default_factory=set)  # See `merging`.
     # Selected tables that join once the log has been applied this far, unless its DDL brings them.
     deferred: list[TableName] = field(default_factory=list)
     deferred_until: Position = NOWHERE
@@ -66,26 +67,23 @@ class Context:
 
         A cascade through a chain of tables can only be repeated if they are all at one position.
         """
-        group = [name]
-        if not (self.task.migration_type.streams and self.target.traits.follows_cascades):
-            return group
-        tables = self.ledger.tables
-        links = [
-            (table.name, cascade.child)
-            for table in tables.values()
-            for cascade in table.schema.cascades
-            if cascade.child != table.name and cascade.child in tables
-        ]
-        for member in group:
-            group += {other for link in links if member in link for other in link} - set(group)
-        return sorted(group)
+        return self.groups([name])[0]
 
     def groups(self, names: Iterable[TableName]) -> list[list[TableName]]:
+        tables, neighbours = self.ledger.tables, defaultdict(set)
+        are_chained = self.task.migration_type.streams and self.target.traits.follows_cascades
+        for table in tables.values() if are_chained else ():
+            for cascade in table.schema.cascades:
+                if cascade.child in tables:
+                    neighbours[table.name].add(cascade.child)
+                    neighbours[cascade.child].add(table.name)
         found: dict[TableName, list[TableName]] = {}
         for name in names:
             if name not in found:
-                group = self.group(name)
-                found.update(dict.fromkeys(group, group))
+                group = [name]
+                for member in group:
+                    group += neighbours[member].difference(group)
+                found.update(dict.fromkeys(group, sorted(group)))
         return [group for name, group in found.items() if name == group[0]]
 
     def subscription(self, schema: TableSchema) -> Subscription:

@@ -9,6 +9,7 @@ from tailrace.model.progress import Claim, TableState
 from tailrace.model.schema import TableName, TableSchema
 from tailrace.model.target import Step
 from tailrace.pipeline.context import Context
+from tailrace.pipeline.merging import merged_with
 from tailrace.pipeline.shared_ddl import holds_alone, own_part
 
 _POLICY = "ChangeProcessingDdlHandlingPolicy"
@@ -55,6 +56,12 @@ async def permitted(
                 return None, Claim.NONE
             alteration = replace(alteration, truncated=False, removed=None)
             table = replace(table, claim=Claim.SHARED)
+        elif other := await merged_with(context, table):
+            raise TableError(
+                table.name,
+                f"it would remove the rows of task {other}",
+                hint="remove this task's rows by hand, and retry with --skip-change",
+            )
         elif table.claim is Claim.SHARED and setting not in policy.model_fields_set:
             raise TableError(
                 table.name,

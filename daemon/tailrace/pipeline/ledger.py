@@ -1,6 +1,7 @@
 """A task's progress, and its form as records. The target stores them with the data."""
 
 import json
+import operator
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
@@ -41,7 +42,7 @@ class Counts:
     conflicts: int = 0  # Those of them that were duplicate inserts.
 
     def __add__(self, other: "Counts") -> "Counts":
-        return Counts(*map(sum, zip(vars(self).values(), vars(other).values(), strict=True)))
+        return Counts(*map(operator.add, vars(self).values(), vars(other).values()))
 
 
 # A record's name is a JSON list: its kind, then its table and segment, if it has them.

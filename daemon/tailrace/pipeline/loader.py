@@ -187,7 +187,7 @@ class _GroupLoad:
         refuse_unseen_leaks(self._context, table.schema, schema)
         intent = await take_table(self._context, table, schema)
         is_ours = intent.existing and table.claim is not Claim.NONE and not intent.others
-        staged = bool(table.staged and is_ours)
+        staged = bool(table.staged and is_ours and intent.claim is not Claim.SHARED)
         if staged:
             intent = replace(intent, preparation=Preparation.CREATE, claim=table.claim)
         claim, existing, share = intent.claim, intent.existing, intent.share

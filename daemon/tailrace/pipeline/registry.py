@@ -1,5 +1,6 @@
 """The shares that tasks have taken of each table, as their common target records them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
@@ -23,31 +24,39 @@ class Holding:
 
 
 Holdings = dict[str, Holding]  # By task.
+Registry = dict[str, Holdings]  # By destination.
 
 
 @cache
-def _format() -> TypeAdapter[dict[str, Holdings]]:
-    return TypeAdapter(dict[str, Holdings])
+def _format() -> TypeAdapter[Registry]:
+    return TypeAdapter(Registry)
 
 
-async def read_registry(target: Target) -> dict[str, Holdings]:
-    """By destination."""
+async def read_registry(target: Target) -> Registry:
     return _format().validate_json(await target.read_shares() or "{}")
+
+
+async def edit_registry(target: Target, edit: Callable[[Registry], bool]) -> bool:
+    """Atomically. `edit` may run again, and gives up by returning False."""
+    while True:
+        text = await target.read_shares()
+        if not edit(registry := _format().validate_json(text or "{}")):
+            return False
+        if await target.swap_shares(text, _format().dump_json(registry).decode()):
+            return True
 
 
 async def replace_holdings(
     target: Target, destination: str, expected: Holdings, holdings: Holdings
 ) -> bool:
     """False if the table's holdings are no longer the expected ones."""
-    while True:
-        text = await target.read_shares()
-        registry = _format().validate_json(text or "{}")
-        if registry.pop(destination, {}) != expected:
-            return False
-        if holdings:
-            registry[destination] = holdings
-        if await target.swap_shares(text, _format().dump_json(registry).decode()):
-            return True
+
+    def swap(registry: Registry) -> bool:
+        found = registry.pop(destination, {})
+        registry.update({destination: holdings} if holdings else {})
+        return found == expected
+
+    return await edit_registry(target, swap)
 
 
 async def set_holding(context: Context, table: TableName, holding: Holding | None) -> None:

@@ -11,6 +11,7 @@ from tailrace.model.schema import TableSchema
 from tailrace.model.share import Share
 from tailrace.pipeline.clearing import clear_share
 from tailrace.pipeline.context import Context
+from tailrace.pipeline.merging import merged_with
 from tailrace.pipeline.registry import Holdings, read_registry, set_holding
 from tailrace.source.shares import within_partitions
 
@@ -26,7 +27,9 @@ async def holds_alone(context: Context, table: TableState) -> bool:
 
     If not, it is never staged, and only reloaded on request.
     """
-    if effects(context.target).keeps_deleted_rows(table.schema):
+    if effects(context.target).keeps_deleted_rows(table.schema) or await merged_with(
+        context, table
+    ):
         return False
     return set(await _holdings(context, table)) <= {context.task.name}
 

@@ -18,6 +18,7 @@ from tailrace.pipeline.clearing import clear_share, why_unclearable
 from tailrace.pipeline.context import Context
 from tailrace.pipeline.ledger import Update
 from tailrace.pipeline.lookalikes import new_hidings, refuse_lookalike
+from tailrace.pipeline.merging import announce, merged_with
 from tailrace.pipeline.preparation import foreign_data
 from tailrace.pipeline.registry import (
     Holding,
@@ -65,6 +66,8 @@ async def form_intent(context: Context, table: TableState, schema: TableSchema) 
         claims = {holding.claim for task, holding in holdings.items() if task != name}
         if claims and Claim.SHARED not in claims:  # Every row is a released task's, or ours.
             table = replace(table, claim=Claim.ROWS if Claim.ROWS in claims else Claim.TABLE)
+        if existing and table.claim in _OWNED and not share and await merged_with(context, table):
+            table = replace(table, claim=Claim.SHARED)
         preparation, claim = prepare_for_rules(context, table, schema, existing)
     else:
         await _refuse_overlaps(context, schema, share, others)
@@ -167,9 +170,11 @@ async def take_table(context: Context, table: TableState, schema: TableSchema) -
     if table.schema.columns:
         unknown = Alteration(table.name, table.schema, schema)
         effects(context.target).refuse_leaks(table.schema, schema, unknown)
-    if hidings := new_hidings(context, context.ledger.hidings):
-        await context.save(Update().hidings(hidings))
-    refuse_lookalike(context, schema, context.ledger.hidings)
+    if task.mappings.transformations:
+        if hidings := new_hidings(context, context.ledger.hidings):
+            await context.save(Update().hidings(hidings))
+        refuse_lookalike(context, schema, context.ledger.hidings)
+    await announce(context, table.name)
     while True:
         intent = await form_intent(context, table, schema)
         if busy := [name for name, holding in intent.others.items() if not holding.settled]:

@@ -22,6 +22,8 @@ OF_TABLE = "WHERE table_schema = %s AND table_name = %s"
 _BINARY_DEFAULT = re.compile(
     rb"(?m)^(  `(?:[^`]|``)+` (?:var)?binary\([^'\n]* DEFAULT )('(?:[^'\\]|\\.|'')*')"
 )
+# A load describes its table several times, to notice DDL.
+_PARSED: dict[TableName, tuple[tuple[str, Server], TableSchema]] = {}
 _SERVERS: WeakKeyDictionary[MySql, Server] = WeakKeyDictionary()
 
 
@@ -100,7 +102,9 @@ async def _definition(connection: MySql, name: TableName) -> TableSchema:
     else:
         if len(row) == 2:  # A view's has more.
             text = _printable(row[1]) if isinstance(row[1], bytes) else row[1]
-            return read_printed_table(text, name, server)
+            if name not in _PARSED or _PARSED[name][0] != (text, server):
+                _PARSED[name] = (text, server), read_printed_table(text, name, server)
+            return _PARSED[name][1]
     return await _view(connection, name, Session(server, printed=True))
 
 
