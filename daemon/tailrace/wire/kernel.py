@@ -17,6 +17,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic, register_jitable
 from numpy.typing import NDArray
 
@@ -58,12 +59,24 @@ def _compile(function: Callable[..., Any]) -> Any:
         if name != "return"
     )
     function.__qualname__ = f"{function.__name__}_{_digest()}"  # It names the cache file.
-    jit = functools.partial(numba.njit, [signature], nogil=True, **_OPTIONS)
+    jit = functools.partial(numba.njit, nogil=True, **_OPTIONS)
     try:
-        return jit(cache=True)(function)
+        return _cached(jit(cache=True)(function), signature) or jit([signature], cache=True)(
+            function
+        )
     except (RuntimeError, OSError):
         warnings.warn(_NO_CACHE, stacklevel=1)
-        return jit()(function)
+        return jit([signature])(function)
+
+
+def _cached(dispatcher: Any, signature: tuple[Any, ...]) -> Any:
+    """Numba's own way first imports all that compiling needs: 40 MB, and a fifth of a start."""
+    with global_compiler_lock:
+        if not (compiled := dispatcher._cache._load_overload(signature, dispatcher.targetctx)):
+            return None
+        dispatcher.add_overload(compiled)
+    dispatcher.disable_compile()
+    return dispatcher
 
 
 def kernel(function: Function) -> Function:
