@@ -73,7 +73,8 @@ class Roster:
 
     async def _join_main_lane(self) -> None:
         """A table's changes move to the main lane once little of its cache is left."""
-        context, sorter = self._context, self._sorter
+        context, sorter, update = self._context, self._sorter, Update()
+        drained = []
         for lane in [lane for lane in sorter.caches if lane.ready_from and not self.holds_caches]:
             tables = [self._ledger.tables[name] for name in lane.floors]
             # A load may have found a chain of cascades that was not known when it began.
@@ -90,10 +91,15 @@ class Roster:
             if has_begun and lane.nbytes <= sorter.window_bytes:
                 sorter.hand_over(lane)
             if not tables or (lane.closed and not lane.has_window):
-                joined = (replace(t, phase=Phase.STREAMING, position=lane.reach) for t in tables)
-                await context.save(Update().tables(joined))
-                await sorter.drop_cache(lane)
-                self._unfinished.update(lane.floors)
+                drained.append(lane)
+                update.tables(
+                    replace(t, phase=Phase.STREAMING, position=lane.reach) for t in tables
+                )
+        if update.values:
+            await context.save(update)
+        for lane in drained:
+            await sorter.drop_cache(lane)
+            self._unfinished.update(lane.floors)
 
     async def _promote(self, lane: Lane, tables: list[TableState]) -> None:
         """The lane goes on caching, and the others go on streaming, while the rows are replaced."""
