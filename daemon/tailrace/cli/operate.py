@@ -44,7 +44,7 @@ def show_status(given: str | None, flags: Flags, watch: bool, as_json: bool) -> 
 def _readings(location: TaskLocation, watch: bool) -> Iterator[Progress]:
     while True:
         status = control.status(location.state_directory)
-        yield Progress.of(status or Status(location.name, "stopped", "starting"))
+        yield Progress.of(status or Status.never_run(location.name))
         if not watch:
             return
         time.sleep(1)
@@ -70,7 +70,7 @@ def ask_for(verb: Verb, given: str | None, names: list[str], flags: Flags) -> in
     status = control.status(folder)
     if status is None or status.state == "stopped":
         _refuse_unless_it_can(verb, location)
-    known = [TableName(table.schema, table.table) for table in status.tables] if status else []
+    known = [table.name for table in status.tables] if status else []
     tables = list(dict.fromkeys(_table(name, known) for name in names))
     listed = printable(", ".join(map(str, tables)))
     doing, does = ("reloading", "reloads") if verb is Verb.RELOAD else ("retrying", "retries")

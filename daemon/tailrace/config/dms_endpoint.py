@@ -4,6 +4,7 @@ from typing import Any
 
 from tailrace.config.document import Findings, fold
 from tailrace.config.endpoint_forms import (
+    ROLE_ARN_KEYS,
     EndpointModel,
     Pairs,
     endpoint_fields,
@@ -16,7 +17,6 @@ from tailrace.config.given import Given, Unresolved
 _Fields = dict[str, tuple[str, Any]]  # The key as written and its value, by the folded key.
 
 _LOGIN = ("password", "secretsmanagersecretid")
-_ROLES = ("serviceaccessrolearn", "secretsmanageraccessrolearn")
 _ONLY_ON_S3 = """bucketname bucketfolder encryptionmode serversideencryptionkmskeyid
     cannedaclforobjects expectedbucketowner gluecataloggeneration serviceaccessrolearn"""
 # The keys that a login secret fills, and its names for them.
@@ -78,7 +78,7 @@ def _drop_replaced(fields: _Fields, typed: _Fields, role: str, findings: Finding
         replaced += _ONLY_ON_S3.split()
     for name in replaced:
         fields.pop(name, None)
-    for name in _ROLES:
+    for name in ROLE_ARN_KEYS:
         key, value = fields.pop(name, ("", ""))
         if value and name not in typed:
             findings.note_no_effect(key)

@@ -52,6 +52,7 @@ _IDENTITY_KEYS = {
     "directory",
 }
 
+ROLE_ARN_KEYS = ("serviceaccessrolearn", "secretsmanageraccessrolearn")
 _NAMES = {*_IDENTITY_KEYS, "username"} - {"directory"}
 
 _SETTINGS = re.compile(r"\s*\??[A-Za-z]+=")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tailrace.config.document import Document, Findings, fold, lookup
-from tailrace.config.endpoint_forms import from_object, tidied
+from tailrace.config.endpoint_forms import ROLE_ARN_KEYS, from_object, tidied
 from tailrace.config.endpoints import AuthenticationMethod, PostgresEndpoint
 from tailrace.config.files_endpoint import FilesEndpoint
 from tailrace.config.monitoring import Monitoring
@@ -22,8 +22,6 @@ from tailrace.instance.shelf import Record
 from tailrace.model.errors import ConfigError
 
 BOUNDS = ("CdcStartPosition", "CdcStartTime", "CdcStopPosition")
-# They are for DMS to assume, and a caller must not pick among the roles that the host may assume.
-_ROLES = ("serviceaccessrolearn", "secretsmanageraccessrolearn")
 _NO_PASSWORD = "tailrace-has-no-password"
 _OF_SERVE = (*VARIABLES, "NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
 _NEEDED = """PATH HOME LANG TZ TMPDIR LD_LIBRARY_PATH STATE_DIRECTORY CACHE_DIRECTORY SSL_CERT_FILE
@@ -61,7 +59,8 @@ def confined_endpoint(given: Record, files_root: Path | None, ca_file: Path | No
             raise ValueError("replies repeat ExtraConnectionAttributes, so set Password instead")
         by_name = {fold(key): (key, tidied(key, value)) for key, value in pairs}
         folder = by_name.pop("directory", None)
-        fields = dict(pair for name, pair in by_name.items() if name not in _ROLES)
+        # Those are for DMS to assume. A caller must not pick among the host's roles.
+        fields = dict(pair for name, pair in by_name.items() if name not in ROLE_ARN_KEYS)
         _refuse_paths(model, fields)
         if lookup(fields, "SecretsManagerSecretId") and any(
             lookup(fields, key) for key in ("ServerName", "Host", "Port")
@@ -96,7 +95,9 @@ def _would_borrow_password(endpoint: Document) -> bool:
 def unused_roles(given: Record) -> str:
     """What to tell whoever gave these CreateEndpoint keys, if they name a role."""
     _, pairs = from_object(dict(given), given["EndpointType"].lower())
-    keys = " and ".join(sorted({key for key, value in pairs if value and fold(key) in _ROLES}))
+    keys = " and ".join(
+        sorted({key for key, value in pairs if value and fold(key) in ROLE_ARN_KEYS})
+    )
     return keys and f"{keys} has no effect through the API: the host's own AWS credentials are used"
 
 

@@ -21,7 +21,7 @@ class History:
     def add(self, status: Status) -> None:
         now, is_running = time.time(), status.state == "running"
         loading = {
-            TableName(table.schema, table.table): table
+            table.name: table
             for table in status.tables
             if is_running and table.state == Phase.LOADING
         }

@@ -27,6 +27,7 @@ from tailrace.model.schema import TableName
 from tailrace.model.status import Status
 from tailrace.pipeline import control
 from tailrace.pipeline.requests import Request, Verb, submit
+from tailrace.validation.report import EXIT_DIFFERENT
 
 log = structlog.get_logger()
 
@@ -35,7 +36,6 @@ _IDLE_POLL_SECONDS = 3.0
 _FRESH_SECONDS = 2  # How long a caller waits for a status, before it gets the last one.
 _LONGEST_PAUSE = 60
 HUNG_SECONDS = 120  # As the watchdog of a task's own unit.
-_DIFFERENCES = 3  # The exit code of a run that is complete. Its tables say what validation found.
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class HostedTask:
     def __init__(self, definition: Definition, runs: Shelf) -> None:
         self.definition = definition
         self.run = Run(**runs.get(definition.name, {}))
-        self.status = Status(definition.name, "stopped", "starting")
+        self.status = Status.never_run(definition.name)
         self.history = History()
         self._runs = runs
         self._child: Child | None = None
@@ -175,7 +175,7 @@ class HostedTask:
         if not tables:
             raise InvalidValue("no table is named")
         await self.refresh()
-        for name in set(tables) - {TableName(t.schema, t.table) for t in self.status.tables}:
+        for name in set(tables) - {t.name for t in self.status.tables}:
             raise NotFound(f"the task has no table {name}")
         folder = self.definition.state_folder
         if command != "revalidate":
@@ -227,7 +227,7 @@ class HostedTask:
                 persists |= self._has_begun
                 if self._ending.is_set():
                     break
-                if code in (0, ActionNeeded.exit_code, _DIFFERENCES) or not persists:
+                if code in (0, ActionNeeded.exit_code, EXIT_DIFFERENT) or not persists:
                     self._note(wanted=False)
                     break
                 self._has_begun = False
@@ -253,7 +253,7 @@ class HostedTask:
         child = self._child = Child("tailrace", arguments, task.from_api, task=task.name)
         code = await child.run()
         self._child = None
-        if code == _DIFFERENCES:
+        if code == EXIT_DIFFERENT:  # The run is complete. Its tables say what validation found.
             self._note(finished=True)
         elif not self._ending.is_set():
             self._note(error=child.error, hint=child.hint, finished=child.has_finished)
@@ -277,7 +277,7 @@ class HostedTask:
                 self._miss_status(error)
                 return
         self._unreadable, self._answered = "", time.monotonic()
-        self.status = status or Status(self.definition.name, "stopped", "starting")
+        self.status = status or Status.never_run(self.definition.name)
         has_begun = self.status.state == "running" and self.status.phase != "starting"
         if has_begun and (self._child or not self._supervisor):
             self._has_begun = True

@@ -7,7 +7,6 @@ from tailrace.instance.host import Host, endpoint_arns
 from tailrace.instance.hosted import HostedTask
 from tailrace.instance.shelf import Record
 from tailrace.model.progress import Phase
-from tailrace.model.schema import TableName
 from tailrace.model.status import TableStatus
 from tailrace.observe.health import health
 from tailrace.observe.progress import Progress
@@ -63,7 +62,7 @@ def _detail(task: HostedTask, search: str) -> Record:
             vars(table)
             | {
                 "fraction": load_fraction(table),
-                "seconds_left": task.history.seconds_left.get(TableName(table.schema, table.table)),
+                "seconds_left": task.history.seconds_left.get(table.name),
             }
             for table in sorted(matching, key=_urgency)[:_MOST_TABLES]
         ],

@@ -6,14 +6,14 @@ import pyarrow as pa
 
 from tailrace.config.expression import SCHEMA, TABLE
 from tailrace.mapping import columns
-from tailrace.mapping.convert import BYTE_KINDS, convert, to_text
+from tailrace.mapping.convert import convert, to_text
 from tailrace.mapping.structure import derived_from
 from tailrace.mapping.table import TableMap
 from tailrace.mapping.types import TEXT
 from tailrace.model.alteration import Alteration, Origin, Removal
 from tailrace.model.arrow import arrow_type
 from tailrace.model.errors import BadValue, TableError, Unreplayable
-from tailrace.model.schema import TEXT_KINDS, Column, Kind
+from tailrace.model.schema import BYTE_KINDS, TEXT_KINDS, Column, Kind
 
 
 def refuse_leaks(old: TableMap, new: TableMap, alteration: Alteration) -> None:

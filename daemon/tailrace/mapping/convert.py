@@ -20,12 +20,12 @@ from tailrace.model.arrow import (
     stored_numbers,
 )
 from tailrace.model.errors import BadValue
-from tailrace.model.schema import DATE_KINDS, TEXT_KINDS, Column, Kind
+from tailrace.model.schema import BYTE_KINDS, DATE_KINDS, TEXT_KINDS, Column, Kind
 from tailrace.targets.files.values import TEXT, as_text, joined, to_file_type
 
 WHOLE_KINDS = frozenset({Kind.INTEGER, Kind.BIT, Kind.YEAR})
 REAL_KINDS = frozenset({Kind.FLOAT, Kind.DOUBLE})
-BYTE_KINDS = frozenset({Kind.BINARY, Kind.GEOMETRY})
+
 _FAMILIES = (WHOLE_KINDS | REAL_KINDS | {Kind.DECIMAL}, DATE_KINDS, {Kind.TIME})
 
 _CLOCK = r"(?P<H>\d{2,3}):(?P<M>[0-5]\d):(?P<S>[0-5]\d)(?:\.(?P<f>\d{1,6})0*)?"

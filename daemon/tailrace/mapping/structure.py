@@ -90,7 +90,7 @@ class Structure:
         source = self._source
         same_key = all(n in self._kept for n in source.key) and self._names(source.key) == key
         indexes = [new for old in source.indexes if (new := self._index(old, same_key))]
-        if key and not any(_is_key(index, key) for index in indexes):
+        if key and not any(index.is_unique_on(key) for index in indexes):
             indexes = [_demoted(i) if i.kind is IndexKind.PRIMARY else i for i in indexes]
             indexes.insert(0, Index("PRIMARY", IndexKind.PRIMARY, tuple(map(IndexPart, key))))
         leading = {index.parts[0].column for index in indexes}
@@ -146,7 +146,7 @@ class Structure:
             parts.append(replace(part, column=origin.column.name))
             is_distinct &= origin.is_distinct
         mapped = replace(index, parts=tuple(parts))
-        if same_key and _is_key(index, self._source.key):
+        if same_key and index.is_unique_on(self._source.key):
             return mapped
         # Rows that are only marked as deleted would keep their unique values from others.
         stays_unique = is_distinct and not self._soft_deletes
@@ -221,11 +221,6 @@ def _compares_alike(origin: Origin) -> bool:
     assert origin.source
     is_text = origin.source.kind is Kind.TEXT
     return not origin.steps or (origin.is_distinct and not origin.is_masked and not is_text)
-
-
-def _is_key(index: Index, key: tuple[str, ...]) -> bool:
-    is_unique = index.kind in (IndexKind.PRIMARY, IndexKind.UNIQUE)
-    return is_unique and tuple(part.column for part in index.parts) == key
 
 
 def _demoted(index: Index) -> Index:

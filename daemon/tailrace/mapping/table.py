@@ -197,9 +197,9 @@ class TableMap:
     def _choose_key(self) -> tuple[list[Origin], bool]:
         source = self.source
         unique = [source.key] * bool(source.key) + [
-            tuple(part.column for part in index.parts)
+            index.columns
             for index in source.indexes
-            if index.kind is IndexKind.UNIQUE and all(part.column for part in index.parts)
+            if index.kind is IndexKind.UNIQUE and all(index.columns)
         ]
         for rule in self._rules.on_table(source.name, [Transform.DEFINE_KEY])[:1]:
             key = self._defined_key(rule)

@@ -34,6 +34,9 @@ class Kind(StrEnum):
 
 DATE_KINDS = frozenset({Kind.DATE, Kind.DATETIME, Kind.TIMESTAMP})
 TEXT_KINDS = frozenset({Kind.TEXT, Kind.ENUM, Kind.SET, Kind.JSON})
+BYTE_KINDS = frozenset({Kind.BINARY, Kind.GEOMETRY})
+# How the names end of the collations under which only identical texts are equal.
+EXACT_COLLATIONS = ("_0900_bin", "_nopad_bin")
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,18 @@ class Index:
     options: str = ""  # In the source's SQL: a comment, a parser, INVISIBLE.
     # Made for a foreign key, and gone once another index serves it. Only DDL reveals this.
     implicit: bool = field(default=False, compare=False)
+
+    @property
+    def is_unique(self) -> bool:
+        return self.kind in (IndexKind.PRIMARY, IndexKind.UNIQUE)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """With an empty name for each expression."""
+        return tuple(part.column for part in self.parts)
+
+    def is_unique_on(self, columns: tuple[str, ...]) -> bool:
+        return self.is_unique and self.columns == columns
 
 
 @dataclass(frozen=True)

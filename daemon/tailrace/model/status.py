@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from tailrace.model.schema import TableName
+
 
 @dataclass
 class TableStatus:
@@ -29,6 +31,10 @@ class TableStatus:
     validation_failed: int = 0
     validation_suspended: int = 0  # Rows that could not be compared.
     validated_rows: int = 0  # Compared by the last pass.
+
+    @property
+    def name(self) -> TableName:
+        return TableName(self.schema, self.table)
 
 
 @dataclass
@@ -80,6 +86,10 @@ class Status:
     memory_bytes: int = 0
 
     tables: list[TableStatus] = field(default_factory=list)
+
+    @classmethod
+    def never_run(cls, task: str) -> "Status":
+        return cls(task, "stopped", "starting")
 
     def retention_left(self, now: float) -> float | None:
         """For how long, at least, the source still keeps the log that a resume would need."""

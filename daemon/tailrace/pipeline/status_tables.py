@@ -13,6 +13,7 @@ from tailrace.model.errors import TailraceError
 from tailrace.model.progress import Phase
 from tailrace.model.status import Status
 from tailrace.observe.logs import scrub
+from tailrace.observe.progress import changes
 from tailrace.pipeline.context import Context
 from tailrace.pipeline.control_table import ControlTable, Row, control_schema, utc_time
 
@@ -183,5 +184,5 @@ class _Writer:
 def _records(status: Status) -> dict[str, int]:
     return {
         _LOAD: sum(table.rows_loaded for table in status.tables),
-        _CHANGES: sum(table.inserts + table.updates + table.deletes for table in status.tables),
+        _CHANGES: sum(map(changes, status.tables)),
     }

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from tailrace.model.arrow import arrow_type
 from tailrace.model.errors import BadValue
-from tailrace.model.schema import DATE_KINDS, TEXT_KINDS, Column, Kind
+from tailrace.model.schema import BYTE_KINDS, DATE_KINDS, TEXT_KINDS, Column, Kind
 from tailrace.wire.addresses import FORMS
 from tailrace.wire.columns import BEYOND_CATALOGUE
 
@@ -25,7 +25,7 @@ def default_value(column: Column) -> pa.Scalar | None:
         return None
     if column.kind in TEXT_KINDS:
         return pa.scalar(text, arrow_type(column))
-    if column.kind in (Kind.BINARY, Kind.GEOMETRY):
+    if column.kind in BYTE_KINDS:
         return pa.scalar(bytes.fromhex(text), arrow_type(column))
     if column.kind in (Kind.INTEGER, Kind.BIT, Kind.YEAR):
         return pa.scalar(int(text), arrow_type(column))

@@ -11,7 +11,7 @@ from tailrace.config.task import Task
 from tailrace.connect.mysql import MySql, Refused
 from tailrace.connect.pool import Pool
 from tailrace.model.errors import ActionNeeded, LogLost
-from tailrace.model.position import Position, Translation
+from tailrace.model.position import OFFSET_BITS, Position, Translation
 from tailrace.source import marks
 from tailrace.source.dump import read_log
 from tailrace.source.gtids import GtidSet, before_file, completed, executed, logs_gtids
@@ -29,7 +29,8 @@ async def locate(
         return await _locate_time(task, pool, connection, where)
     if match := re.fullmatch(r"(.+\.\d+):(\d+)", where):
         head = await marks.head(connection)
-        if match[1].rpartition(".")[0] != head.file.rpartition(".")[0] or int(match[2]) >> 40:
+        is_same_log = match[1].rpartition(".")[0] == head.file.rpartition(".")[0]
+        if not is_same_log or int(match[2]) >> OFFSET_BITS:
             raise ActionNeeded(
                 f"{where} is not in the source's binlog", hint=f"it is now at {head}"
             )

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from tailrace.connect.mysql import MySql, Refused, quote
 from tailrace.connect.pool import Pool
-from tailrace.model.arrow import MICROS_PER_DAY, flags, stored_numbers
+from tailrace.model.arrow import MICROS_PER_DAY, ZERO_DATE, ZERO_DATETIME, flags, stored_numbers
 from tailrace.model.errors import BadValue, ConfigError
 from tailrace.model.schema import DATE_KINDS, Column, Kind, TableSchema
 from tailrace.model.share import Share, Span, Test, choice_sql
@@ -182,7 +182,7 @@ def _spelt(column: Column, value: Any, row: int) -> str:
     if column.kind is Kind.TIME:
         return time_literal(value)
     if column.kind in DATE_KINDS:
-        if value in (-(2**31), -(2**63)):
+        if value in (ZERO_DATE, ZERO_DATETIME):
             return "'0000-00-00'"
         try:
             unit = MICROS_PER_DAY if column.kind is Kind.DATE else 1

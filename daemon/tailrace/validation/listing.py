@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tailrace.mapping.convert import to_text
 from tailrace.model.reader import Found
-from tailrace.model.schema import Column, Kind
+from tailrace.model.schema import BYTE_KINDS, Column
 from tailrace.targets.files.values import as_text
 from tailrace.validation.report import RowDifference
 from tailrace.validation.residue import Differences, Flaw, Mask
@@ -71,7 +71,7 @@ def _texts(view: View, found: Found, name: str) -> list[str | None]:
 
 
 def _printed(values: pa.Array, column: Column) -> list[str | None]:
-    is_bytes = column.kind in (Kind.BINARY, Kind.GEOMETRY)
+    is_bytes = column.kind in BYTE_KINDS
     text = as_text(values) if is_bytes else to_text(values, column)
     return [
         None if value is None else value.decode(errors="backslashreplace")

@@ -13,6 +13,7 @@ from tailrace.model.progress import Phase
 from tailrace.model.schema import TableName
 from tailrace.model.status import Status, TableStatus
 from tailrace.observe.logs import scrub
+from tailrace.observe.progress import changes
 from tailrace.pipeline.run import TaskRun
 from tailrace.validation.failures import FailureTable
 from tailrace.validation.report import EXIT_DIFFERENT, Report, TableReport, Verdict
@@ -38,7 +39,7 @@ class _Result:
 
 
 def _written(table: TableStatus) -> int:
-    return table.rows_loaded + table.inserts + table.updates + table.deletes
+    return table.rows_loaded + changes(table)
 
 
 class Monitor:
@@ -117,15 +118,15 @@ class Monitor:
                 raise ActionNeeded(f"{report.name} could not be validated: {report.reason}")
 
     def _tables(self) -> dict[TableName, TableStatus]:
-        return {TableName(t.schema, t.table): t for t in self._run.status().tables}
+        return {t.name: t for t in self._run.status().tables}
 
     def _result(self, table: TableStatus) -> _Result | None:
         """Unless the table has been loaded again since."""
-        result = self._results.get(name := TableName(table.schema, table.table))
+        result = self._results.get(table.name)
         is_same = result and result.before.load_started_at == table.load_started_at
         if not (is_same and table.state in _READY):
-            self._results.pop(name, None)
-        return self._results.get(name)
+            self._results.pop(table.name, None)
+        return self._results.get(table.name)
 
     def _due(self, *, again: bool) -> list[TableName]:
         def is_due(table: TableStatus) -> bool:
@@ -133,10 +134,8 @@ class Monitor:
                 return table.state in _READY
             # Nothing here counts the changes that another tool applies.
             is_unseen = self._settings.validation_only and self._task.migration_type.streams
-            has_changed = (_written(table), table.ddls) != (
-                _written(result.before),
-                result.before.ddls,
-            )
+            before = result.before
+            has_changed = _written(table) != _written(before) or table.ddls != before.ddls
             return again and (is_unseen or has_changed or bool(result.report.reason))
 
         return [name for name, table in self._tables().items() if is_due(table)]

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.mapping.effects import beneath_rules, effects
+from tailrace.mapping.structure import rewrites_rows
 from tailrace.mapping.target import MappedTarget
 from tailrace.mapping.types import is_lob
 from tailrace.mapping.values import ValueMapper
@@ -57,10 +58,7 @@ class View:
         cascades = schema.own_cascades
         self.loses_rows = any(cascade.on_delete is Action.CASCADE for cascade in cascades)
         rewritten = {
-            name
-            for cascade in cascades
-            if cascade.on_update is not Action.NONE or cascade.on_delete is Action.SET_NULL
-            for name in cascade.columns
+            name for cascade in cascades if rewrites_rows(cascade) for name in cascade.columns
         }
         self.rewritten = self._made_from(rewritten)
         self.moves_rows = bool(

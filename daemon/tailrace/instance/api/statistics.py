@@ -7,6 +7,7 @@ from tailrace.instance.hosted import HostedTask
 from tailrace.instance.shelf import Record
 from tailrace.model.progress import Phase
 from tailrace.model.status import TableStatus
+from tailrace.observe.progress import UNLOADED
 
 _TABLE_STATES: dict[str, str] = {
     Phase.WAITING: "Before load",
@@ -23,7 +24,7 @@ def carried(task: HostedTask) -> list[TableStatus]:
 
 def load_fraction(table: TableStatus) -> float:
     """The row count is the source's estimate, so only the end of a load gives 1."""
-    if table.state not in (Phase.WAITING, Phase.LOADING):
+    if table.state not in UNLOADED:
         return 1.0
     return min(table.rows_loaded / table.rows_estimated, 0.99) if table.rows_estimated else 0.0
 

@@ -21,7 +21,6 @@ from tailrace.source.ddl.constraints import HASHED, Constraint
 from tailrace.source.ddl.context import Server, Session, Unclear
 from tailrace.source.ddl.types import LOB_BYTES, character_width
 
-UNIQUE_KINDS = (IndexKind.PRIMARY, IndexKind.UNIQUE)
 _LONGEST_KEY = {"myisam": 1000, "aria": 2300}
 _FIXED_BYTES = {Kind.FLOAT: 4, Kind.DATE: 3, Kind.TIME: 3, Kind.TIMESTAMP: 4, Kind.DATETIME: 5}
 _FIXED_BYTES |= {Kind.YEAR: 1, Kind.ENUM: 1}
@@ -29,7 +28,7 @@ _FIXED_BYTES |= {Kind.YEAR: 1, Kind.ENUM: 1}
 
 def key_of(columns: Iterable[Column], indexes: Iterable[Index]) -> tuple[str, ...]:
     required = {column.name for column in columns if not column.nullable}
-    keys = (tuple(p.column for p in index.parts) for index in indexes if index.kind in UNIQUE_KINDS)
+    keys = (index.columns for index in indexes if index.is_unique)
     return next((key for key in keys if required.issuperset(key)), ())
 
 

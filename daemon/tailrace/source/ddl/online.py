@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from tailrace.model.alteration import Alteration, Origin
 from tailrace.model.schema import Column, Index, Kind, TableName, TableSchema
-from tailrace.source.ddl.assembly import UNIQUE_KINDS
 from tailrace.source.ddl.constants import as_printed
 from tailrace.source.ddl.context import Server, Session, Unclear
 from tailrace.source.ddl.expressions import mentioned, outline
@@ -98,7 +97,7 @@ def _check_rows_admitted(real: TableSchema, copy: TableSchema) -> None:
                 same.add(new.name.lower())
     retyped = olds.keys() - same
     for index in copy.indexes:
-        if index.kind in UNIQUE_KINDS and not any(
+        if index.is_unique and not any(
             _implies(old, index, alike, retyped) for old in real.indexes
         ):
             raise Unclear(f"the copy's unique key {index.name} may have dropped rows")
@@ -129,4 +128,4 @@ def _implies(old: Index, new: Index, alike: set[str], retyped: set[str]) -> bool
         part.column.lower() in alike if part.column else not retyped & mentioned(part.expression)
         for part in old.parts
     )
-    return old.kind in UNIQUE_KINDS and is_steady and parts(old) <= parts(new)
+    return old.is_unique and is_steady and parts(old) <= parts(new)

@@ -5,7 +5,14 @@ from datetime import datetime, timedelta
 from itertools import product
 
 from tailrace.model.alteration import Comparison, Operator, Removal
-from tailrace.model.schema import DATE_KINDS, Column, Kind, Partitioning, TableSchema
+from tailrace.model.schema import (
+    DATE_KINDS,
+    EXACT_COLLATIONS,
+    Column,
+    Kind,
+    Partitioning,
+    TableSchema,
+)
 from tailrace.source.ddl.constants import read_literal, stored
 from tailrace.source.ddl.context import Session, Unclear
 from tailrace.source.ddl.expressions import outline
@@ -16,7 +23,6 @@ from tailrace.source.ddl.partitioning import DAYS_BEFORE_YEAR_ONE
 Condition = list[tuple[Comparison, ...]]
 _ALWAYS: Condition = [()]
 _NULL_FOR_ZERO = ("TO_DAYS", "TO_SECONDS")
-_EXACT_COLLATIONS = ("_0900_bin", "_nopad_bin")
 _MOST_ALTERNATIVES = 20_000
 
 
@@ -118,7 +124,7 @@ def _terms(table: TableSchema, partitioning: Partitioning, session: Session) -> 
         raise Unclear("its partitioning expression can't be put in terms of its columns")
     terms = [_Term(columns[name], "", session) for name in words[::2]]
     for column in (term.column for term in terms):
-        is_exact = column.collation.endswith(_EXACT_COLLATIONS) and column.data_type == "varchar"
+        is_exact = column.collation.endswith(EXACT_COLLATIONS) and column.data_type == "varchar"
         is_exact = is_exact and partitioning.method.startswith("LIST")
         if not (is_exact or column.kind in (Kind.INTEGER, Kind.YEAR, Kind.TIME, *DATE_KINDS)):
             raise Unclear(f"only the source can compare its partitioning column {column.name}")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tailrace.connect.mysql import quote
 from tailrace.model.schema import (
+    BYTE_KINDS,
     Check,
     Column,
     Index,
@@ -94,7 +95,7 @@ def default_sql(column: Column) -> str:
         return column.default.expression
     if column.kind is Kind.BIT:
         return str(int(value))
-    is_bytes = column.kind in (Kind.BINARY, Kind.GEOMETRY)
+    is_bytes = column.kind in BYTE_KINDS
     constant = f"x{literal(value)}" if is_bytes else literal(value)
     # MySQL takes a default for these types only as an expression.
     return f"({constant})" if column.data_type.endswith(("text", "blob", "json")) else constant
@@ -160,18 +161,18 @@ def partition_clause(partitioning: Partitioning) -> str:
 
 
 def is_unique(index: Index) -> bool:
-    return index.kind in (IndexKind.PRIMARY, IndexKind.UNIQUE)
+    return index.is_unique
 
 
 def begins_with(index: Index, columns: tuple[str, ...]) -> bool:
-    return tuple(part.column for part in index.parts[: len(columns)]) == columns
+    return index.columns[: len(columns)] == columns
 
 
 def key_index(table: TableSchema) -> Index | None:
     if not table.key:
         return None
     for index in table.indexes:
-        if is_unique(index) and tuple(part.column for part in index.parts) == table.key:
+        if index.is_unique_on(table.key):
             return index
     return Index("PRIMARY", IndexKind.PRIMARY, tuple(map(IndexPart, table.key)))
 
@@ -201,7 +202,7 @@ def replaced_stand_ins(table: TableSchema, streams: bool) -> list[Index]:
         for index in load_indexes(table, streams)
         if index.name.startswith(STAND_IN)
         and index not in table.indexes
-        and any(begins_with(i, tuple(p.column for p in index.parts)) for i in table.indexes)
+        and any(begins_with(i, index.columns) for i in table.indexes)
     ]
 
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tailrace.connect.mysql import quote
-from tailrace.model.schema import Column, Kind, TableSchema
+from tailrace.model.schema import EXACT_COLLATIONS, Column, Kind, TableSchema
 from tailrace.model.status import Finding
 from tailrace.targets.mysql.ddl import Dialect, modern
 from tailrace.targets.mysql.session import Session, literal
 
 _INTEGERS = ("tinyint", "smallint", "mediumint", "int", "bigint")
-_EXACT_COLLATIONS = ("_nopad_bin", "_0900_bin", "binary")
+_EXACT_COLLATIONS = (*EXACT_COLLATIONS, "binary")
 _COLUMNS = """
     SELECT column_name, data_type, column_type, collation_name, is_nullable, extra,
         column_default IS NULL, character_maximum_length

@@ -9,7 +9,7 @@ from tailrace.config.endpoints import MySqlEndpoint
 from tailrace.connect.mysql import MySql, quote
 from tailrace.model.schema import TableSchema
 from tailrace.model.status import Finding
-from tailrace.targets.mysql.ddl import Dialect, index_definition, is_unique
+from tailrace.targets.mysql.ddl import Dialect, index_definition
 from tailrace.targets.mysql.layout import Layout
 from tailrace.targets.mysql.session import Session
 
@@ -92,7 +92,7 @@ def check_created(dialect: Dialect, table: TableSchema) -> Iterator[Finding]:
             )
     for index in table.indexes:
         if index_definition(dialect, index) is None:
-            kind = "unique index" if is_unique(index) else "index"
+            kind = "unique index" if index.is_unique else "index"
             message = f"MariaDB can't have the functional {kind} {index.name} of {table.name}"
             yield Finding(message, "index a generated column instead", fatal=False)
     for column in table.columns:

@@ -116,8 +116,7 @@ class OwnTable:
             if new.name != old.name:
                 yield f"RENAME KEY {quote(old.name)} TO {quote(new.name)}"
         for index in needed:
-            columns = tuple(part.column for part in index.parts)
-            is_served = any(ddl.begins_with(other, columns) for other in kept)
+            is_served = any(ddl.begins_with(other, index.columns) for other in kept)
             if index in missing and not (index.name.startswith(ddl.STAND_IN) and is_served):
                 yield f"ADD {ddl.index_definition(self._dialect, index)}"
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tailrace.connect.mysql import quote
 from tailrace.model.rejection import Cause, Rejected
-from tailrace.model.schema import TEXT_KINDS, Column, Kind, TableName
+from tailrace.model.schema import BYTE_KINDS, TEXT_KINDS, Column, TableName
 from tailrace.targets.mysql.layout import Field, Match
 from tailrace.targets.mysql.session import Session
 from tailrace.targets.mysql.transfer import Transfer, count_blanks, refuse_nulls
@@ -114,6 +114,6 @@ def _natural(column: Column) -> Field:
     """A type that holds the column's values as they are."""
     if column.kind in TEXT_KINDS:
         return Field("", "longtext", "longtext", "utf8mb4_bin")
-    if column.kind in (Kind.BINARY, Kind.GEOMETRY):
+    if column.kind in BYTE_KINDS:
         return Field("", "longblob", "longblob")
     return Field("", column.data_type, column.declared)

@@ -244,7 +244,7 @@ class MySqlTarget(DatabaseTarget[Session, Layout]):
     async def finish_load(self, table: TableState) -> None:
         """The key is there already. Indexes that stop writes are built before the writes begin."""
         later = ddl.later_indexes(table.schema)
-        blocking = [i for i in later if indexes.blocks_writes(i) and not ddl.is_unique(i)]
+        blocking = [i for i in later if indexes.blocks_writes(i) and not i.is_unique]
         await self._build(table, blocking + row_indexes(table.schema, self._streams))
 
     async def finish_catch_up(self, table: TableState) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 
-from tailrace.model.schema import DATE_KINDS, TEXT_KINDS, Column, Kind, TableSchema
+from tailrace.model.schema import BYTE_KINDS, DATE_KINDS, TEXT_KINDS, Column, Kind, TableSchema
 from tailrace.targets.postgres.layout import column_name
 from tailrace.targets.postgres.session import quote
 from tailrace.wire.pg_copy import postgres_type
@@ -34,7 +34,7 @@ def constant(column: Column, value: str | None) -> str:
         datetime.fromisoformat(value)
     elif column.kind is Kind.BIT:
         value = f"{int(value):0{column.length}b}"
-    elif column.kind in (Kind.BINARY, Kind.GEOMETRY):
+    elif column.kind in BYTE_KINDS:
         value = f"\\x{value}"
     elif "\0" in value or (column.kind is Kind.JSON and "\\u0000" in json.dumps(json.loads(value))):
         raise ValueError("it holds NUL")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from decimal import Decimal
 
 from tailrace.model.progress import Claim, TableState
-from tailrace.model.schema import Column, IndexKind, Kind, TableName, TableSchema
+from tailrace.model.schema import EXACT_COLLATIONS, Column, Kind, TableName, TableSchema
 from tailrace.targets.handover import Handover, Job, Link
 from tailrace.targets.postgres import ddl
 from tailrace.targets.postgres.ddl import literal, sql_name
@@ -13,7 +13,7 @@ from tailrace.targets.postgres.layout import column_name, find_field, read_field
 from tailrace.targets.postgres.session import Session, fit_name, quote
 
 _IDENTITY_TYPES = {"smallint": 2**15 - 1, "integer": 2**31 - 1, "bigint": 2**63 - 1}
-_EXACT_COLLATIONS = ("_0900_bin", "_nopad_bin", "binary")
+_EXACT_COLLATIONS = (*EXACT_COLLATIONS, "binary")
 _HAS_UNIQUE_INDEX = """
     SELECT FROM pg_index, LATERAL (SELECT array_agg(attname::text) FROM pg_attribute
         WHERE attrelid = indrelid AND attnum = ANY (indkey[0:indnkeyatts - 1])) a (names)
@@ -141,7 +141,7 @@ def _untranslated(table: TableSchema) -> Iterator[str]:
     keys = {
         f"key {index.name}": [part.column for part in index.parts if part.column]
         for index in table.indexes
-        if index.kind in (IndexKind.PRIMARY, IndexKind.UNIQUE)
+        if index.is_unique
     } | {f"foreign key {key.name}": list(key.columns) for key in table.foreign_keys}
     for key, names in keys.items():
         for column in map(table.column, names):

@@ -95,13 +95,11 @@ def _ordered(part: IndexPart) -> str:
 
 def secondary_indexes(table: TableSchema) -> Iterator[Wanted]:
     for index in table.indexes:
-        is_unique = index.kind in (IndexKind.PRIMARY, IndexKind.UNIQUE)
-        is_key = is_unique and tuple(part.column for part in index.parts) == table.key
-        if is_key or not is_translated(table, index):
+        if index.is_unique_on(table.key) or not is_translated(table, index):
             continue
-        if is_unique:
+        if index.is_unique:
             yield Wanted(f"{index.name}_key", _unique(table, index), unique=True)
-        if not is_unique or _unique(table, index) != _lookup(table, index):
+        if not index.is_unique or _unique(table, index) != _lookup(table, index):
             yield Wanted(f"{index.name}_idx", _lookup(table, index))
 
 

@@ -19,7 +19,7 @@ from tailrace.model.errors import TableError
 from tailrace.model.progress import Records
 from tailrace.model.reader import Found, Part, Reader, Snapshot
 from tailrace.model.rejection import is_control_table
-from tailrace.model.schema import TEXT_KINDS, Column, Kind, TableSchema
+from tailrace.model.schema import BYTE_KINDS, TEXT_KINDS, Column, Kind, TableSchema
 from tailrace.targets import fitting
 from tailrace.targets.postgres.control import Control
 from tailrace.targets.postgres.layout import column_name
@@ -217,7 +217,7 @@ def _printed(column: Column, value: str, type: str) -> str:
 
 
 def _convert(text: pa.Array, column: Column) -> pa.Array:
-    if column.kind in (Kind.BINARY, Kind.GEOMETRY):
+    if column.kind in BYTE_KINDS:
         return fitting.from_hex(text)
     if column.kind in (Kind.BIT, Kind.TIME):
         return text.cast(pa.int64()).view(arrow_type(column))
