@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from tailrace.config.expression import HEADERS, OPERATION, Expression, ExpressionFailed, Value
 from tailrace.mapping.convert import REAL_KINDS, WHOLE_KINDS, convert, to_text
 from tailrace.mapping.types import MOMENT, TEXT
+from tailrace.model import strings
 from tailrace.model.arrow import MICROS_PER_DAY, arrow_type, from_numbers, stored_numbers
 from tailrace.model.changes import Op
 from tailrace.model.errors import BadValue
 from tailrace.model.position import OFFSET_BITS, Position
 from tailrace.model.schema import BYTE_KINDS, Column, Kind
-from tailrace.targets.files import values as strings
 
 TIME_HEADERS = ("AR_H_TIMESTAMP", "AR_H_COMMIT_TIMESTAMP")
 _OPERATIONS = {Op.INSERT: "INSERT", Op.AFTER: "UPDATE", Op.BEFORE: "UPDATE", Op.DELETE: "DELETE"}

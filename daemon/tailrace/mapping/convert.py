@@ -21,7 +21,7 @@ from tailrace.model.arrow import (
 )
 from tailrace.model.errors import BadValue
 from tailrace.model.schema import BYTE_KINDS, DATE_KINDS, TEXT_KINDS, Column, Kind
-from tailrace.targets.files.values import TEXT, as_text, joined, to_file_type
+from tailrace.model.strings import TEXT, as_text, joined, time_text
 
 WHOLE_KINDS = frozenset({Kind.INTEGER, Kind.BIT, Kind.YEAR})
 REAL_KINDS = frozenset({Kind.FLOAT, Kind.DOUBLE})
@@ -86,7 +86,7 @@ def to_text(values: pa.Array, column: Column) -> pa.Array:
     if column.kind in DATE_KINDS:
         return _date_text(values, column)
     if column.kind is Kind.TIME:
-        return to_file_type(values, column, TEXT)
+        return time_text(values, column.scale)
     return as_text(values) if column.kind is Kind.DECIMAL else values.cast(TEXT)
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from tailrace.mapping.convert import to_text
 from tailrace.model.reader import Found
 from tailrace.model.schema import BYTE_KINDS, Column
-from tailrace.targets.files.values import as_text
+from tailrace.model.strings import as_text
 from tailrace.validation.report import RowDifference
 from tailrace.validation.residue import Differences, Flaw, Mask
 from tailrace.validation.specimens import Specimens

@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 from tailrace.config.files_endpoint import CompressionType, FilesEndpoint
 from tailrace.model.arrow import stored_bytes
 from tailrace.model.errors import BadValue
-from tailrace.targets.files.values import TEXT, as_text, first_true, joined, text
+from tailrace.model.strings import TEXT, as_text, joined, text
+from tailrace.targets.files.values import first_true
 
 # All that numbers, dates, booleans and hex are written with.
 _PLAIN_CHARACTERS = frozenset("0123456789ABCDEFaefilnrstu+-.: ")

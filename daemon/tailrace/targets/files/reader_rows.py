@@ -22,12 +22,12 @@ from tailrace.model.changes import Op
 from tailrace.model.errors import TableError
 from tailrace.model.reader import Found, Part
 from tailrace.model.schema import Column, Kind, TableSchema
+from tailrace.model.strings import TEXT
 from tailrace.targets import fitting
 from tailrace.targets.files.layout import Layout
 from tailrace.targets.files.parquet_reader import read_columns, read_footer
 from tailrace.targets.files.shape import OP, Shape
 from tailrace.targets.files.store import Entry, Store
-from tailrace.targets.files.values import TEXT
 from tailrace.wire import csv_fields
 
 _CHUNK_BYTES = 1 << 20

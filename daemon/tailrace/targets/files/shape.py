@@ -9,7 +9,8 @@ from tailrace.config.files_endpoint import DataFormat, FilesEndpoint
 from tailrace.model.arrow import from_numbers
 from tailrace.model.errors import TableError
 from tailrace.model.schema import Column, TableSchema
-from tailrace.targets.files.values import TEXT, as_text, file_type, to_file_type
+from tailrace.model.strings import TEXT, as_text
+from tailrace.targets.files.values import file_type, to_file_type
 
 OP = "Op"
 

@@ -14,12 +14,12 @@ from tailrace.model.arrow import flags, from_numbers, take
 from tailrace.model.changes import Changes, Op
 from tailrace.model.progress import TableState
 from tailrace.model.schema import TableName, TableSchema
+from tailrace.model.strings import text
 from tailrace.targets.files.csv_format import CsvEncoder
 from tailrace.targets.files.parallel import for_each
 from tailrace.targets.files.replay import Replay
 from tailrace.targets.files.shape import Shape
 from tailrace.targets.files.store import Staged
-from tailrace.targets.files.values import text
 from tailrace.targets.files.writer import STEP_BYTES, FileWriter, Lake, blamed_on, steps
 
 _SKIP, _INSERT, _UPDATE, _DELETE = b"\0IUD"
