@@ -8,7 +8,7 @@ import structlog
 from tailrace.mapping.effects import effects
 from tailrace.model.alteration import Alteration, Definition
 from tailrace.model.changes import Fault
-from tailrace.model.errors import ConfigError, TableError
+from tailrace.model.errors import TableError
 from tailrace.model.progress import Claim, TableState
 from tailrace.model.schema import TableName
 from tailrace.model.target import Preparation
@@ -17,7 +17,7 @@ from tailrace.pipeline.ddl_plan import DdlPlan
 from tailrace.pipeline.ddl_policy import permitted, reveals
 from tailrace.pipeline.ledger import Counts, Update
 from tailrace.pipeline.roster import Roster
-from tailrace.pipeline.shared_ddl import holds_alone, own_part
+from tailrace.pipeline.shared_ddl import holds_alone, own_part, share_after
 from tailrace.pipeline.sorter import Sorter
 
 log = structlog.get_logger()
@@ -148,10 +148,7 @@ class Altering:
     def _after(self, table: TableState, alteration: Alteration, claim: Claim) -> TableState | None:
         if not (schema := alteration.after):
             return None
-        try:
-            share = self._context.source.share(schema)
-        except ConfigError as error:
-            raise TableError(table.name, error.message, hint=error.hint) from None
+        share = share_after(self._context, table, schema)
         return replace(
             table,
             schema=schema,

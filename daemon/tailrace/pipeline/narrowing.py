@@ -16,7 +16,7 @@ from tailrace.model.progress import TableState
 from tailrace.model.schema import Action
 from tailrace.model.share import Share
 from tailrace.pipeline.context import Context
-from tailrace.pipeline.registry import Holdings, read_registry
+from tailrace.pipeline.registry import Holdings, read_holdings, read_registry
 
 
 @contextmanager
@@ -38,7 +38,7 @@ async def contests_keys(context: Context, table: TableState) -> bool:
         target.traits.deletes_rows and effects(target).lets_keys_move(table.schema, table.share)
     ):
         return False
-    holdings = (await read_registry(target)).get(target.destination(table.name), {})
+    holdings = await read_holdings(target, table.name)
     return bool(holdings.keys() - {context.task.name})
 
 

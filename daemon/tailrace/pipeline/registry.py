@@ -36,6 +36,10 @@ async def read_registry(target: Target) -> Registry:
     return _format().validate_json(await target.read_shares() or "{}")
 
 
+async def read_holdings(target: Target, table: TableName) -> Holdings:
+    return (await read_registry(target)).get(target.destination(table), {})
+
+
 async def edit_registry(target: Target, edit: Callable[[Registry], bool]) -> bool:
     """Atomically. `edit` may run again, and gives up by returning False."""
     while True:
@@ -63,7 +67,7 @@ async def set_holding(context: Context, table: TableName, holding: Holding | Non
     """Replace or remove the task's own holding, whatever the others are."""
     target, task = context.target, context.task.name
     while True:
-        found = (await read_registry(target)).get(target.destination(table), {})
+        found = await read_holdings(target, table)
         wanted = {name: each for name, each in {**found, task: holding}.items() if each}
         if await replace_holdings(target, target.destination(table), found, wanted):
             return

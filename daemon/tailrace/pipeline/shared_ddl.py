@@ -12,14 +12,12 @@ from tailrace.model.share import Share
 from tailrace.pipeline.clearing import clear_share
 from tailrace.pipeline.context import Context
 from tailrace.pipeline.merging import merged_with
-from tailrace.pipeline.registry import Holdings, read_registry, set_holding
+from tailrace.pipeline.registry import Holdings, read_holdings, set_holding
 from tailrace.source.shares import within_partitions
 
 
 async def _holdings(context: Context, table: TableState) -> Holdings:
-    if not table.share:
-        return {}
-    return (await read_registry(context.target)).get(context.target.destination(table.name), {})
+    return await read_holdings(context.target, table.name) if table.share else {}
 
 
 async def holds_alone(context: Context, table: TableState) -> bool:
@@ -46,7 +44,7 @@ async def own_part(context: Context, table: TableState, alteration: Alteration) 
             after = await context.source.describe(alteration.renamed_to or table.name)
     if after:
         effects(context.target).refuse_leaks(table.schema, after, alteration)
-    if not (table.share or (after and _share(context, table, after))):
+    if not (table.share or (after and share_after(context, table, after))):
         return alteration
     holdings = await _holdings(context, table)
     own = holdings.pop(context.task.name, None)
@@ -75,7 +73,7 @@ async def own_part(context: Context, table: TableState, alteration: Alteration) 
     return alteration
 
 
-def _share(context: Context, table: TableState, after: TableSchema) -> Share | None:
+def share_after(context: Context, table: TableState, after: TableSchema) -> Share | None:
     try:
         return context.source.share(after)
     except ConfigError as error:
@@ -94,7 +92,7 @@ def _reshapes(context: Context, before: TableSchema, after: TableSchema | None) 
 def _why_other_rows(
     context: Context, table: TableState, after: TableSchema, alteration: Alteration
 ) -> str:
-    share = _share(context, table, after)
+    share = share_after(context, table, after)
     if not (share and table.share and share == table.share):
         return "other filters apply to it now"
     # A dropped partition leaves its range, with no rows in it, to the next.

@@ -23,7 +23,7 @@ from tailrace.pipeline.preparation import foreign_data
 from tailrace.pipeline.registry import (
     Holding,
     Holdings,
-    read_registry,
+    read_holdings,
     replace_holdings,
     set_holding,
 )
@@ -57,7 +57,7 @@ async def form_intent(context: Context, table: TableState, schema: TableSchema) 
     existing = await target.inspect(schema)
     destination = target.destination(table.name)
     if share or destination in context.shared:
-        holdings = (await read_registry(target)).get(destination, {})
+        holdings = await read_holdings(target, table.name)
     else:
         holdings = {}
     released = context.task.tailrace.release_shares

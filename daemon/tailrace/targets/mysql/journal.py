@@ -16,10 +16,9 @@ from tailrace.model.progress import Records, RecordUpdate
 from tailrace.model.schema import TableName
 from tailrace.targets.alterations import digest
 from tailrace.targets.mysql.control import Control
-from tailrace.targets.mysql.session import Session, complaint
+from tailrace.targets.mysql.session import NO_SUCH_TABLE, Session, complaint
 
 _ENTRY = "journal"
-_NO_TABLE = (1049, 1146)
 # A value that doesn't fit has to fail the statement.
 _STRICT = "SET @mode = @@sql_mode, sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES')"
 
@@ -63,7 +62,7 @@ async def definition(session: Session, table: str) -> str:
     try:
         return (await session.rows(f"SHOW CREATE TABLE {table}"))[0][1]
     except Refused as error:
-        if error.code in _NO_TABLE:
+        if error.code in NO_SUCH_TABLE:
             return ""
         raise
 

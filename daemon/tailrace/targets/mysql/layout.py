@@ -3,9 +3,13 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from tailrace.config.endpoints import MySqlEndpoint, TargetDbType
+from tailrace.config.task import Task
 from tailrace.connect.mysql import quote
-from tailrace.model.schema import EXACT_COLLATIONS, Column, Kind, TableSchema
+from tailrace.model.rejection import is_control_table
+from tailrace.model.schema import EXACT_COLLATIONS, Column, Kind, TableName, TableSchema
 from tailrace.model.status import Finding
+from tailrace.targets.database import Place, control_schema
 from tailrace.targets.mysql.ddl import Dialect, modern
 from tailrace.targets.mysql.session import Session, literal
 
@@ -104,6 +108,17 @@ class Layout:
     def can_seek(self, matches: list[Match]) -> bool:
         names = {match.target.name for match in matches}
         return any(columns[0] in names for columns in self.indexes.values())
+
+
+def place_of(task: Task, table: TableName) -> Place:
+    """Before any folding of case by the server."""
+    assert isinstance(task.target, MySqlEndpoint)
+    if is_control_table(table):
+        return control_schema(task), table.table
+    schema = task.settings.target_metadata.target_schema or table.schema
+    if task.target.target_db_type is TargetDbType.SPECIFIC_DATABASE:
+        schema = task.target.database or schema
+    return schema, table.table
 
 
 def table_condition(schema: str, table: str) -> str:

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from tailrace.config.endpoints import MySqlEndpoint, TargetDbType
+from tailrace.config.endpoints import MySqlEndpoint
 from tailrace.config.task import Task
 from tailrace.connect.mysql import MySql, Refused, quote
 from tailrace.connect.pool import Pool
@@ -27,15 +27,16 @@ from tailrace.model.arrow import (
 from tailrace.model.errors import TableError
 from tailrace.model.progress import Records, Segment
 from tailrace.model.reader import Part, Reader, Snapshot
-from tailrace.model.rejection import is_control_table
 from tailrace.model.schema import DATE_KINDS, Column, Kind, TableName, TableSchema
 from tailrace.source import catalog
 from tailrace.source.glossary import Interpreter
 from tailrace.source.snapshot import READER_SESSION, SnapshotReader
 from tailrace.targets import fitting
+from tailrace.targets.database import control_schema
+from tailrace.targets.mysql.layout import place_of
+from tailrace.targets.mysql.session import NO_SUCH_TABLE
 from tailrace.wire.mysql_json import exact_documents
 
-_NO_SUCH_TABLE = (1049, 1146)
 # JSON arrives as text, and so a DECIMAL in it may become a DOUBLE.
 _RESPELT_JSON = r"(^|[ \[])-?(\d+\.\d+0($|[,\]}])|[\d.]{16}|0\.0000)"
 _CASTS_PER_QUERY = 200
@@ -45,7 +46,7 @@ class MySqlReader(Reader):
     def __init__(self, task: Task) -> None:
         assert isinstance(task.target, MySqlEndpoint)
         self._task, self._endpoint = task, task.target
-        self._control = task.settings.control_tables_settings.control_schema or "tailrace_control"
+        self._control = control_schema(task)
         self._pool = Pool(lambda: self._connect(catalog.CATALOG_SESSION))
         self._readers = Pool(lambda: self._connect(READER_SESSION))
         self._rows = SnapshotReader(task, Interpreter(self._pool))
@@ -66,12 +67,7 @@ class MySqlReader(Reader):
     @asynccontextmanager
     async def snapshot(self, table: TableSchema, parts: int = 1) -> AsyncIterator[Snapshot]:
         """In one part, since MySQL's connections can't share a snapshot."""
-        schema = self._task.settings.target_metadata.target_schema or table.name.schema
-        if self._endpoint.target_db_type is TargetDbType.SPECIFIC_DATABASE:
-            schema = self._endpoint.database or schema
-        name = TableName(
-            self._control if is_control_table(table.name) else schema, table.name.table
-        )
+        name = TableName(*place_of(self._task, table.name))
         async with self._readers.borrow() as connection:
             try:
                 # The first read opens the snapshot, and keeps DDL away from the table.
@@ -93,7 +89,7 @@ class MySqlReader(Reader):
                 f" WHERE task = X'{self._task.name.encode().hex()}'"
             )
         except Refused as error:
-            if error.code not in _NO_SUCH_TABLE:
+            if error.code not in NO_SUCH_TABLE:
                 raise
             return {}
         return {name.decode(): value.decode() for name, value in rows}

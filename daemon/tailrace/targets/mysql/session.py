@@ -21,6 +21,7 @@ from tailrace.wire.packets import MAX_PAYLOAD, parse_length
 
 _OK, _FILE_WANTED, _NULL, _END = 0x00, 0xFB, 0xFB, 0xFE
 _MORE_RESULTS = 8
+NO_SUCH_TABLE = (1049, 1146)
 _BUFFER_BYTES, _FILE_PACKET_BYTES = 64 << 10, 256 << 10
 # Strict mode would refuse values that a source can hold. Its work is done by reading warnings.
 _SETTINGS = """

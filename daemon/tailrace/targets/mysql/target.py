@@ -10,7 +10,7 @@ from functools import partial
 import pyarrow as pa
 import structlog
 
-from tailrace.config.endpoints import MySqlEndpoint, TargetDbType
+from tailrace.config.endpoints import MySqlEndpoint
 from tailrace.config.task import Task
 from tailrace.connect.mysql import Refused, quote
 from tailrace.connect.pool import Pool
@@ -27,7 +27,7 @@ from tailrace.targets.handover import Handover
 from tailrace.targets.mysql import ddl, indexes, journal, preflight
 from tailrace.targets.mysql.control import Control, create_schema, has_table
 from tailrace.targets.mysql.handover import plan
-from tailrace.targets.mysql.layout import Layout, read_layout
+from tailrace.targets.mysql.layout import Layout, place_of, read_layout
 from tailrace.targets.mysql.promotion import Promotion, replaced_place, staging_schema
 from tailrace.targets.mysql.reshaping import row_indexes
 from tailrace.targets.mysql.scripts import Script, noting_made
@@ -106,12 +106,8 @@ class MySqlTarget(DatabaseTarget[Session, Layout]):
         return (schema.lower(), table.lower()) if self._dialect.folds_names else (schema, table)
 
     def _place(self, table: TableName) -> Place:
-        if is_control_table(table):
-            return self._control.schema, table.table
-        schema = self._task.settings.target_metadata.target_schema or table.schema
-        if self._endpoint.target_db_type is TargetDbType.SPECIFIC_DATABASE:
-            schema = self._endpoint.database or schema
-        return self._folded(schema, table.table)
+        place = place_of(self._task, table)
+        return place if is_control_table(table) else self._folded(*place)
 
     async def read_records(self) -> Records:
         async with self._pool.borrow() as session:

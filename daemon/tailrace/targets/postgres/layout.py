@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tailrace.model.schema import Column, TableSchema
+from tailrace.config.task import Task
+from tailrace.model.rejection import is_control_table
+from tailrace.model.schema import Column, TableName, TableSchema
 from tailrace.model.status import Finding
+from tailrace.targets.database import Place, control_schema
 from tailrace.targets.postgres.session import Session, fit_name, quote
 from tailrace.wire.pg_copy import postgres_type
 
@@ -25,6 +28,13 @@ _INDEXES = """
         SELECT attname::text FROM pg_attribute
         WHERE attrelid = indrelid AND attnum = ANY (indkey[0:indnkeyatts - 1]))
     FROM pg_index WHERE indrelid = to_regclass($1)"""
+
+
+def place_of(task: Task, table: TableName) -> Place:
+    if is_control_table(table):
+        return fit_name(control_schema(task)), table.table
+    schema = task.settings.target_metadata.target_schema or table.schema
+    return fit_name(schema), fit_name(table.table)
 
 
 def column_name(column: str) -> str:

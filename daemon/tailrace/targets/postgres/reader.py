@@ -18,11 +18,11 @@ from tailrace.model.arrow import arrow_type
 from tailrace.model.errors import TableError
 from tailrace.model.progress import Records
 from tailrace.model.reader import Found, Part, Reader, Snapshot
-from tailrace.model.rejection import is_control_table
 from tailrace.model.schema import BYTE_KINDS, TEXT_KINDS, Column, Kind, TableSchema
 from tailrace.targets import fitting
+from tailrace.targets.database import control_schema
 from tailrace.targets.postgres.control import Control
-from tailrace.targets.postgres.layout import column_name
+from tailrace.targets.postgres.layout import column_name, place_of
 from tailrace.targets.postgres.session import Session, explained, fit_name, quote
 
 _BATCH_BYTES = 2 << 20
@@ -47,20 +47,16 @@ _RESPELT_JSON = r"(^|[ \[])(-?[\d.]+[eE]|-0[.0]*($|[,\]}]))|\\[u/]"
 class PostgresReader(Reader):
     def __init__(self, task: Task) -> None:
         assert isinstance(task.target, PostgresEndpoint)
-        self._endpoint = task.target
-        self._schema = task.settings.target_metadata.target_schema
+        self._task, self._endpoint = task, task.target
         self._pool = Pool(lambda: Session.connect(self._endpoint, "tailrace reader"))
-        schema = task.settings.control_tables_settings.control_schema or "tailrace_control"
-        self._control = Control(fit_name(schema), task.name)
+        self._control = Control(fit_name(control_schema(task)), task.name)
 
     async def __aexit__(self, *_: object) -> None:
         self._pool.close()
 
     @asynccontextmanager
     async def snapshot(self, table: TableSchema, parts: int = 1) -> AsyncIterator[Snapshot]:
-        schema = fit_name(self._schema or table.name.schema)
-        schema = self._control.schema if is_control_table(table.name) else schema
-        name = quote(schema, fit_name(table.name.table))
+        name = quote(*place_of(self._task, table.name))
         async with AsyncExitStack() as stack:
 
             async def begin(then: str) -> Session:

@@ -26,7 +26,7 @@ from tailrace.targets.postgres import ddl
 from tailrace.targets.postgres.control import CREATING, Control, create_schema
 from tailrace.targets.postgres.handover import Planner
 from tailrace.targets.postgres.indexes import Indexes, secondary_indexes
-from tailrace.targets.postgres.layout import Layout, read_layout
+from tailrace.targets.postgres.layout import Layout, place_of, read_layout
 from tailrace.targets.postgres.preflight import check_server, check_table
 from tailrace.targets.postgres.reshaping import Reshaper, empty, move, reshaping
 from tailrace.targets.postgres.session import Session, explained, fit_name, quote
@@ -91,10 +91,7 @@ class PostgresTarget(DatabaseTarget[Session, Layout]):
                 )
 
     def _place(self, table: TableName) -> Place:
-        if is_control_table(table):
-            return self._control.schema, table.table
-        schema = self._task.settings.target_metadata.target_schema or table.schema
-        return fit_name(schema), fit_name(table.table)
+        return place_of(self._task, table)
 
     async def read_records(self) -> Records:
         async with self._session() as session:
