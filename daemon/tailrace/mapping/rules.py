@@ -74,9 +74,8 @@ class Rules:
 def reaches(rule: TransformationRule, table: TableName, ignore_case: bool) -> bool:
     locator = rule.object_locator
     tables = "%" if rule.rule_target is RuleTarget.SCHEMA else locator.table_name or "%"
-    return _matches(locator.schema_name, table.schema, ignore_case) and _matches(
-        tables, table.table, ignore_case
-    )
+    in_schema = _matches(locator.schema_name, table.schema, ignore_case)
+    return in_schema and _matches(tables, table.table, ignore_case)
 
 
 def column_named(rule: TransformationRule) -> str:

@@ -67,9 +67,8 @@ class ValueMapper:
                 f"column {column.name} holds a date that no calendar has",
                 hint="correct it on the source, or set Tailrace.InvalidDates=null",
             )
-        return from_numbers(
-            np.where(irregular, 0, numbers), array.type, present & ~irregular
-        ), irregular
+        regular = from_numbers(np.where(irregular, 0, numbers), array.type, present & ~irregular)
+        return regular, irregular
 
     def _text(self, column: Column, array: pa.Array, is_key: bool) -> pa.Array | None:
         offsets, data = stored_bytes(array)

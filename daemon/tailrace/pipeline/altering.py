@@ -47,9 +47,8 @@ class Altering:
                 table = self._ledger.tables[name]
                 if max(floor, lane.reach.ordinal) <= ordinal and table.defined < ordinal:
                     reached[name] = table
-                    is_whole = not table.staged and (
-                        not table.high or table.high.ordinal <= ordinal
-                    )
+                    is_replaying = table.high and ordinal < table.high.ordinal
+                    is_whole = not (table.staged or is_replaying)
                     if applies and is_whole and not lane.is_mid_transaction:
                         ready.add(name)
         is_news = main.reach.ordinal <= ordinal and self._ledger.tracking.defined < ordinal
@@ -86,11 +85,9 @@ class Altering:
             except TableError as error:
                 names = {a.table: table.name for table, a in plan.in_place}
                 name = names.get(error.table, error.table)
-                earlier = self._refusals.get(name)
-                if (
-                    name not in self._ledger.tables | self._ledger.left
-                    or type(earlier) is TableError
-                ):
+                is_known = name in self._ledger.tables or name in self._ledger.left
+                was_suspended = type(self._refusals.get(name)) is TableError
+                if not is_known or was_suspended:
                     raise
                 self._refusals[name] = error
         position = self._definition.position
@@ -107,9 +104,8 @@ class Altering:
         """Raises for a table whose new load would lose rows, or show what the rules hide."""
         for fault in [fault for fault in plan.faults if fault.reloads]:
             table = self._ledger.tables[fault.table]
-            for alteration in [
-                a for a in plan.alterations if a.table == table.name and not a.drops
-            ]:
+            own = [a for a in plan.alterations if a.table == table.name and not a.drops]
+            for alteration in own:
                 await own_part(self._context, table, replace(alteration, unclear=fault.message))
             if (table.finished or table.defined) and not await holds_alone(self._context, table):
                 raise TableError(table.name, "a new load would not bring back all of its rows")

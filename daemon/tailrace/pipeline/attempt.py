@@ -169,7 +169,8 @@ class Attempt:
         written = context.ledger.revision
         while True:
             await asyncio.sleep(_CHECKPOINT_SECONDS)
-            if written != (written := context.ledger.revision):
+            if written != context.ledger.revision:
+                written = context.ledger.revision
                 await self._try_checkpoint(context)
 
     async def _try_checkpoint(self, context: Context) -> None:

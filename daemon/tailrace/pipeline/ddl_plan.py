@@ -155,9 +155,8 @@ class DdlPlan:
         for name, journey in journeys.items():
             end = journey.end
             left = end and self.ledger.left.get(end)
-            is_taken = (left and left.claim is not Claim.NONE) or (
-                end in self.ledger.tables and end not in journeys
-            )
+            is_claimed = left and left.claim is not Claim.NONE
+            is_taken = is_claimed or (end in self.ledger.tables and end not in journeys)
             if name in self.refusals:
                 obstacles[name] = self.refusals[name]
             elif name not in self.ready:

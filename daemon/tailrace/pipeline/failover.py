@@ -56,9 +56,8 @@ async def follow_source(context: Context, stored: Header) -> Update:
 
 async def _refuse_rewritten_log(context: Context, position: Position) -> None:
     """The same server can lose the end of its log, and would then use the same GTIDs again."""
-    if position <= await context.source.head() and not (
-        await context.source.lineage.has_event(position)
-    ):
+    source = context.source
+    if position <= await source.head() and not await source.lineage.has_event(position):
         raise LogLost(f"the source's {position.file} has been replaced since {position}")
 
 

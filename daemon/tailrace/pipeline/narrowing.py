@@ -34,9 +34,9 @@ async def contests_keys(context: Context, table: TableState) -> bool:
     It can't while the target holds exactly the task's rows, and inserts are strict.
     """
     target = context.target
-    if not (
-        target.traits.deletes_rows and effects(target).lets_keys_move(table.schema, table.share)
-    ):
+    if not target.traits.deletes_rows:
+        return False
+    if not effects(target).lets_keys_move(table.schema, table.share):
         return False
     holdings = await read_holdings(target, table.name)
     return bool(holdings.keys() - {context.task.name})

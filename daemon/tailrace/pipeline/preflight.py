@@ -66,11 +66,11 @@ async def check(task: Task) -> Report:
                 except TailraceError as error:
                     report.findings.append(Finding(error.message, error.hint))
             if not report.findings:
-                survey = Stocktaking(
+                stock = Stocktaking(
                     task, source, target, await target.read_records(), detailed=True
                 )
-                report = await survey.run(None, ())
-                tables = survey.context.ledger.tables.values()
+                report = await stock.run(None, ())
+                tables = stock.context.ledger.tables.values()
                 report.scripts = target.scripts([t.schema for t in tables if t.schema.columns])
     except TailraceError as error:
         report.findings.append(Finding(error.message, error.hint))
@@ -119,10 +119,8 @@ class Stocktaking:
         self._decide(Update().hidings(new_hidings(self.context, self._ledger.hidings)))
         schemas = [self._current.get(name, t.schema) for name, t in self._tables.items()]
         self.report.findings += effects(self.target).review(schemas)
-        if (
-            not (self._tables or self._ledger.position)
-            and self.task.settings.error_behavior.fail_on_no_tables_captured
-        ):
+        is_empty = not (self._tables or self._ledger.position)
+        if is_empty and self.task.settings.error_behavior.fail_on_no_tables_captured:
             hint = (
                 "check the database's name, the table mappings and the source user's SELECT grants"
             )
@@ -273,9 +271,8 @@ class Stocktaking:
             elif table.phase is not Phase.WAITING:
                 tables.append(schema)
                 is_unbuilt = table.claim is Claim.TABLE and table.phase is not Phase.STREAMING
-                kept += (
-                    [] if is_unbuilt or table.staged or table.phase is Phase.LOADED else [schema]
-                )
+                if not (is_unbuilt or table.staged or table.phase is Phase.LOADED):
+                    kept.append(schema)
                 self.report.plan.append(f"{name}: resume ({table.phase}) into {destination}")
             elif name in self._current:
                 tables.append(schema)

@@ -25,9 +25,8 @@ async def holds_alone(context: Context, table: TableState) -> bool:
 
     If not, it is never staged, and only reloaded on request.
     """
-    if effects(context.target).keeps_deleted_rows(table.schema) or await merged_with(
-        context, table
-    ):
+    keeps_deleted_rows = effects(context.target).keeps_deleted_rows(table.schema)
+    if keeps_deleted_rows or await merged_with(context, table):
         return False
     return set(await _holdings(context, table)) <= {context.task.name}
 

@@ -99,11 +99,8 @@ class MySqlSource:
         async with self._pool.borrow() as connection:
             listed = await catalog.list_tables(connection)
         # A view has no changes of its own.
-        wanted = [
-            (name, view)
-            for name, view in listed
-            if not (view and self._task.migration_type.streams)
-        ]
+        streams = self._task.migration_type.streams
+        wanted = [(name, is_view) for name, is_view in listed if not (is_view and streams)]
         return [name for name, is_view in wanted if self._selection.selects(*name, is_view)]
 
     def selects(self, table: TableName) -> bool:

@@ -278,8 +278,8 @@ class Validator:
             position = (await self._stored(name))[1]
             if position and position >= goal:
                 return True
-            if last != (last := position):
-                moved = time.monotonic()
+            if position != last:
+                last, moved = position, time.monotonic()
             await asyncio.sleep(0.2)
         return False
 

@@ -115,9 +115,7 @@ def _keeps_values(old: Column, new: Column, session: Session, strict: bool) -> b
             return new.length >= old.length
         case Kind.DATE, Kind.DATETIME:
             return strict  # Or else a date that the SQL mode forbids becomes zero.
-        case (Kind.DATETIME, Kind.DATETIME) | (Kind.TIMESTAMP, Kind.TIMESTAMP):
-            return new.scale >= old.scale
-        case Kind.TIME, Kind.TIME:
+        case Kind.DATETIME | Kind.TIMESTAMP | Kind.TIME, _ if old.kind is new.kind:
             return new.scale >= old.scale
         case Kind.GEOMETRY, Kind.GEOMETRY:
             return new.data_type == "geometry" or not session.server.mariadb

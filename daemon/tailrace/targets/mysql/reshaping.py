@@ -223,7 +223,8 @@ class UsersTable:
         had = rest = line[1] if line else ""
         if line and not field.computed:
             is_required = " DEFAULT " not in rest and " AUTO_INCREMENT" not in rest
-            if not field.nullable and (new.nullable > old.nullable if new else is_required):
+            must_take_null = (new.nullable and not old.nullable) if new else is_required
+            if must_take_null and not field.nullable:
                 rest = rest.replace(" NOT NULL", " NULL", 1)
             is_natural = plain_type(field.declared) == plain_type(old.declared)
             if (

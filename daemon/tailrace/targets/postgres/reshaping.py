@@ -233,12 +233,13 @@ class Reshaper:
 
     async def _set_nullability(self, table: TableSchema) -> None:
         fields = await self._fields()
-        await self._alter(
-            f"ALTER {sql_name(column.name)} {'DROP' if nullable else 'SET'} NOT NULL"
-            for column in table.columns
-            if (nullable := ddl.is_nullable(table, column))
-            == fields[column_name(column.name)].not_null
-        )
+        clauses = []
+        for column in table.columns:
+            is_required = not ddl.is_nullable(table, column)
+            if is_required != fields[column_name(column.name)].not_null:
+                verb = "SET" if is_required else "DROP"
+                clauses.append(f"ALTER {sql_name(column.name)} {verb} NOT NULL")
+        await self._alter(clauses)
 
     async def renew(self, table: TableSchema) -> None:
         """An emptied table of the task's gets its indexes again after the load."""
