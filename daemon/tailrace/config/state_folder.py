@@ -3,10 +3,10 @@
 import os
 from contextlib import suppress
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from tailrace.config.saving import replace_privately
 from tailrace.model.errors import ConfigError
 
 # StateDirectory= of the systemd unit.
@@ -75,12 +75,7 @@ def read_origin(folder: Path) -> Origin | None:
 
 def write_origin(folder: Path, origin: Origin) -> None:
     try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with NamedTemporaryFile("wb", dir=folder, prefix=f"{NOTE}.", delete=False) as draft:
-            draft.write(origin.model_dump_json(indent=2).encode())
-            draft.flush()
-            os.fsync(draft.fileno())
-        Path(draft.name).replace(folder / NOTE)
+        replace_privately(folder / NOTE, origin.model_dump_json(indent=2).encode())
     except OSError as error:
         raise ConfigError(
             f"can't write to the state folder {folder}: {error.strerror}",

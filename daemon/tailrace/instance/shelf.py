@@ -2,13 +2,11 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Iterator, MutableMapping
-from contextlib import ExitStack
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import Any
 
+from tailrace.config.saving import replace_privately
 from tailrace.instance.faults import CannotStore
 from tailrace.model.errors import ActionNeeded
 
@@ -16,21 +14,8 @@ Record = dict[str, Any]
 
 
 def write_private(path: Path, text: str) -> None:
-    """Atomic, durable, and with mode 0600 from the first byte."""
     try:
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with ExitStack() as stack:
-            draft = stack.enter_context(
-                NamedTemporaryFile("wb", dir=path.parent, prefix=".", delete=False)
-            )
-            stack.callback(Path(draft.name).unlink, missing_ok=True)
-            draft.write(text.encode())
-            draft.flush()
-            os.fsync(draft.fileno())
-            Path(draft.name).replace(path)
-            folder = os.open(path.parent, os.O_RDONLY)
-            stack.callback(os.close, folder)
-            os.fsync(folder)
+        replace_privately(path, text.encode())
     except OSError as error:
         raise CannotStore(
             f"can't write to {path.parent}: {error.strerror}",

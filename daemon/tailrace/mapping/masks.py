@@ -1,7 +1,6 @@
 """Masking and character replacement. Each gives one result for one value, every time."""
 
 import hashlib
-import os
 import re
 import secrets
 from collections.abc import Callable
@@ -14,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.config.characters import CharacterSetSettings
+from tailrace.config.saving import replace_privately
 from tailrace.mapping.convert import on_distinct
 from tailrace.model.errors import ActionNeeded
 from tailrace.model.schema import Column, Kind
@@ -79,13 +79,8 @@ class MaskingKey:
     def keep(self) -> None:
         if self._path.exists():
             return
-        draft = self._path.with_suffix(".new")
         try:
-            with open(draft, "wb", opener=lambda path, mode: os.open(path, mode, 0o600)) as file:
-                file.write(self.value)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(self._path)
+            replace_privately(self._path, self.value)
         except OSError as error:
             raise ActionNeeded(f"can't write {self._path}: {error.strerror}") from None
 

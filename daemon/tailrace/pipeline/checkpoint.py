@@ -1,10 +1,10 @@
 """The checkpoint file: a copy of the records that the target has committed."""
 
 import json
-import os
 import threading
 from pathlib import Path
 
+from tailrace.config.saving import replace_file
 from tailrace.model.errors import ActionNeeded
 from tailrace.model.progress import Records
 from tailrace.pipeline.ledger import FORMAT_VERSION, Ledger
@@ -33,9 +33,6 @@ def read_checkpoint(folder: Path) -> Ledger:
 
 def write_checkpoint(folder: Path, records: Records) -> None:
     lines = ",\n".join(f"[{name}, {value}]" for name, value in records.items())
-    draft = folder / f"{FILE_NAME}.new"
-    with _writing, draft.open("wb") as file:
-        file.write(f'{{"version": {FORMAT_VERSION}, "records": [\n{lines}\n]}}\n'.encode())
-        file.flush()
-        os.fsync(file.fileno())
-        draft.replace(folder / FILE_NAME)
+    text = f'{{"version": {FORMAT_VERSION}, "records": [\n{lines}\n]}}\n'
+    with _writing:
+        replace_file(folder / FILE_NAME, text.encode(), sync=True)

@@ -14,6 +14,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+from tailrace.config.saving import replace_file
 from tailrace.model.errors import ActionNeeded, TailraceError
 from tailrace.model.status import Status, TableStatus
 
@@ -136,12 +137,21 @@ def last_status(folder: Path) -> Status | None:
     return None
 
 
+def write_status(folder: Path, content: bytes) -> None:
+    """For the holder of the lock."""
+    replace_file(folder / STATUS, content)
+
+
+def amend_status(folder: Path, task: str, **changes: Any) -> None:
+    last = last_status(folder) or Status.never_run(task)
+    write_status(folder, encode(replace(last, **changes)))
+
+
 def note_failure(folder: Path, task: str, error: str) -> None:
     """For a run that ends before it has taken the lock."""
     descriptor = lock(folder)
     try:
-        last = last_status(folder) or Status(task, "stopped", "starting")
-        replace_file(folder / STATUS, encode(replace(last, error=error)))
+        amend_status(folder, task, error=error)
     finally:
         os.close(descriptor)
 
@@ -153,14 +163,3 @@ def _to_status(document: dict[str, Any]) -> Status:
 
     tables = [TableStatus(**known(TableStatus, table)) for table in document["tables"]]
     return replace(Status(**known(Status, document)), tables=tables)
-
-
-def replace_file(path: Path, content: bytes, *, sync: bool = False) -> None:
-    """For the holder of the lock. Readers see the old content or the new."""
-    draft = path.with_suffix(".new")
-    with draft.open("wb") as file:
-        file.write(content)
-        if sync:
-            file.flush()
-            os.fsync(file.fileno())
-    draft.replace(path)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import structlog
 
+from tailrace.config.saving import replace_file
 from tailrace.model.errors import ActionNeeded
 from tailrace.model.schema import TableName
 from tailrace.pipeline import control
@@ -62,7 +63,7 @@ class Requests:
 
     def _keep(self, requests: list[Request]) -> None:
         try:
-            control.replace_file(self._path, control.encode(requests), sync=True)
+            replace_file(self._path, control.encode(requests), sync=True)
         except OSError as error:
             message = f"can't write {self._path}: {error.strerror}"
             raise ActionNeeded(message, hint="make room there, or run as the task's user") from None
