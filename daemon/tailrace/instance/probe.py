@@ -7,19 +7,15 @@ import asyncio
 import sys
 
 from tailrace.config.load import load_task
-from tailrace.connect.secrets import resolve
 from tailrace.model.errors import TailraceError
 from tailrace.observe import logs
+from tailrace.pipeline.ends import with_secrets
 from tailrace.source.mysql import MySqlSource
 from tailrace.targets.choose import target_for
 
 
 async def _probe(file: str, role: str) -> None:
-    task = load_task(file)
-    endpoint = await resolve(getattr(task, role))
-    if password := getattr(endpoint, "password", None):
-        logs.hide(password.get_secret_value())
-    task = task.model_copy(update={role: endpoint})
+    task = await with_secrets(load_task(file), role)
     if role == "source":
         await MySqlSource(task).open()
     else:

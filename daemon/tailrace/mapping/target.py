@@ -1,6 +1,5 @@
 """Puts the rules in front of a target: the pipeline speaks source names, the target mapped ones."""
 
-import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -23,6 +22,7 @@ from tailrace.mapping.values import ValueMapper
 from tailrace.model.alteration import Alteration
 from tailrace.model.arrow import arrow_type
 from tailrace.model.changes import Changes, Op
+from tailrace.model.concurrency import THREAD_ROWS, in_thread_if
 from tailrace.model.errors import BadValue, TableError
 from tailrace.model.notes import require_columns
 from tailrace.model.progress import Claim, Fingerprint, Records, RecordUpdate, Segment, TableState
@@ -31,9 +31,6 @@ from tailrace.model.schema import TableName, TableSchema
 from tailrace.model.share import Share
 from tailrace.model.status import Finding
 from tailrace.model.target import Existing, Preparation, Step, Target
-
-# Below this, handing work to a thread costs more than it frees.
-_THREAD_ROWS = 2000
 
 _T = TypeVar("_T")
 
@@ -221,8 +218,7 @@ class MappedTarget(Effects):
 
         async def changed() -> AsyncIterator[pa.RecordBatch]:
             async for rows in batches:
-                slow = _is_slow(mapping, len(rows))
-                yield await asyncio.to_thread(change, rows) if slow else change(rows)
+                yield await in_thread_if(_is_slow(mapping, len(rows)), change, rows)
 
         with self._blaming(table.name) as upstream:
             await self.inner.load(state, segment, _noting(upstream, changed()), records)
@@ -279,7 +275,7 @@ class MappedTarget(Effects):
         async def changed() -> AsyncIterator[list[Changes]]:
             async for part in parts:
                 slow = any(_is_slow(self.map_of(tables[b.table].schema), len(b)) for b in part)
-                if mapped := await asyncio.to_thread(change, part) if slow else change(part):
+                if mapped := await in_thread_if(slow, change, part):
                     yield mapped
 
         with self._blaming(*tables) as upstream:
@@ -310,7 +306,7 @@ class MappedTarget(Effects):
 
 
 def _is_slow(mapping: TableMap, rows: int) -> bool:
-    return any(o.expression or (o.steps and rows >= _THREAD_ROWS) for o in mapping.origins)
+    return any(o.expression or (o.steps and rows >= THREAD_ROWS) for o in mapping.origins)
 
 
 async def _noting(errors: list[TableError], items: AsyncIterator[_T]) -> AsyncIterator[_T]:

@@ -1,5 +1,6 @@
 """Changes on their way from the log to a target."""
 
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
@@ -85,6 +86,15 @@ class Changes:
 
     def since(self, ordinal: int) -> "Changes":
         return self.slice(self.count_before(ordinal), len(self))
+
+
+def stamped(
+    table: TableName, rows: pa.RecordBatch, ops: Op | Sequence[Op], ordinal: int = 0
+) -> Changes:
+    """Changes that are made now, and don't come from the log."""
+    stamps = np.zeros(len(rows), STAMP)
+    stamps["op"], stamps["ordinal"], stamps["time"] = ops, ordinal, time.time_ns() // 1000
+    return Changes(table, rows, stamps)
 
 
 def merge(batches: Iterable[Changes]) -> list[Changes]:

@@ -1,11 +1,8 @@
 """One connected stretch of a task's life, from the checkpoint until it ends or a link fails."""
 
 import asyncio
-import re
-import secrets
 from collections.abc import Callable
 from datetime import datetime
-from pathlib import Path
 
 import structlog
 
@@ -21,10 +18,12 @@ from tailrace.model.target import Target
 from tailrace.pipeline.beginning import begin_as_described
 from tailrace.pipeline.checkpoint import write_checkpoint
 from tailrace.pipeline.context import Context
+from tailrace.pipeline.ends import endpoints
+from tailrace.pipeline.ends import lease_owner as lease_owner
 from tailrace.pipeline.lane import Lane
 from tailrace.pipeline.ledger import Update
 from tailrace.pipeline.loader import Loader, cache_name, first_window_end
-from tailrace.pipeline.preflight import Stocktaking, endpoints
+from tailrace.pipeline.preflight import Stocktaking
 from tailrace.pipeline.replay import replay_kept
 from tailrace.pipeline.requests import Requests, Verb
 from tailrace.pipeline.sorter import Sorter
@@ -186,13 +185,6 @@ class Attempt:
         except OSError as error:
             message = f"can't write the checkpoint in {folder}: {error.strerror}"
             raise TransientError(message, hint="make room there") from None
-
-
-def lease_owner(folder: Path) -> str:
-    path = folder / "owner"
-    if not path.exists() or not re.fullmatch(rb"[0-9a-f]{16}", path.read_bytes()):
-        path.write_text(secrets.token_hex(8))
-    return path.read_text()
 
 
 async def _reopen_caches(context: Context, sorter: Sorter) -> None:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from tailrace.config.settings import InvalidDates, NulInText
 from tailrace.mapping.effects import beneath_rules, effects
 from tailrace.model.arrow import ZERO_DATE, ZERO_DATETIME, flags, from_numbers, stored_numbers, take
-from tailrace.model.changes import STAMP, Changes, Op
+from tailrace.model.changes import Changes, Op, stamped
 from tailrace.model.errors import BadValue, TableError
 from tailrace.model.progress import Claim, TableState
 from tailrace.model.schema import DATE_KINDS, TEXT_KINDS, Column, Kind, TableSchema
@@ -36,9 +36,7 @@ async def clear_share(context: Context, table: TableState, others: Sequence[Shar
         async for rows in batches:
             own = np.flatnonzero(await is_own(context, table, others, rows))
             if len(own):
-                stamps = np.zeros(len(own), STAMP)
-                stamps["op"] = Op.DELETE
-                yield [Changes(mapped.name, take(rows, own), stamps)]
+                yield [stamped(mapped.name, take(rows, own), Op.DELETE)]
 
     await context.target.prepare(table, Preparation.KEEP)
     state = TableState(mapped, claim=Claim.SHARED)

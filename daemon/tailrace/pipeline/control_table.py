@@ -5,15 +5,15 @@ from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
-import numpy as np
 import pyarrow as pa
 
 from tailrace.config.files_endpoint import FilesEndpoint
 from tailrace.mapping.effects import beneath_rules
 from tailrace.model.arrow import arrow_schema
-from tailrace.model.changes import STAMP, Changes, Op
+from tailrace.model.changes import Op, stamped
+from tailrace.model.concurrency import just
 from tailrace.model.progress import Claim, Phase, TableState
 from tailrace.model.schema import Column, Kind, TableName, TableSchema
 from tailrace.model.target import Preparation
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from tailrace.targets.files.target import FilesTarget
 
 Row = tuple[Any, ...]
-_T = TypeVar("_T")
 
 _TEXT = {"kind": Kind.TEXT, "charset": "utf8mb4", "collation": "utf8mb4_bin"}
 _TYPES: dict[str, dict[str, Any]] = {
@@ -44,19 +43,6 @@ def utc_time(seconds: float | None = None) -> datetime:
     """In whole seconds, which a table that DMS made holds too."""
     moment = datetime.fromtimestamp(int(time.time() if seconds is None else seconds), UTC)
     return moment.replace(tzinfo=None)
-
-
-async def just(item: _T) -> AsyncIterator[_T]:
-    yield item
-
-
-def stamped(
-    table: TableName, rows: pa.RecordBatch, ops: Op | Sequence[Op], ordinal: int = 0
-) -> Changes:
-    """Changes that are made now, and don't come from the log."""
-    stamps = np.zeros(len(rows), STAMP)
-    stamps["op"], stamps["ordinal"], stamps["time"] = ops, ordinal, time.time_ns() // 1000
-    return Changes(table, rows, stamps)
 
 
 class ControlTable:

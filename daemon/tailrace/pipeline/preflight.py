@@ -1,12 +1,10 @@
 """Takes stock before a run: what the checkpoint allows, what each table needs, what is wrong."""
 
 import uuid
-from collections.abc import AsyncIterator, Collection
-from contextlib import asynccontextmanager
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from tailrace.config.task import Task
-from tailrace.connect.secrets import resolve
 from tailrace.mapping.effects import effects
 from tailrace.model.errors import ActionNeeded, ConfigError, TableError, TailraceError
 from tailrace.model.progress import Claim, Phase, Records, StartType, TableState
@@ -14,10 +12,10 @@ from tailrace.model.schema import TableName, TableSchema
 from tailrace.model.source import Source
 from tailrace.model.status import Finding, Report
 from tailrace.model.target import Preparation, Target
-from tailrace.observe.logs import hide
 from tailrace.pipeline.checkpoint import Unreadable, read_checkpoint
 from tailrace.pipeline.context import Context
 from tailrace.pipeline.cutover_seal import refuse_if_sealed
+from tailrace.pipeline.ends import endpoints as endpoints
 from tailrace.pipeline.failover import follow_source
 from tailrace.pipeline.ledger import Header, Ledger, Update
 from tailrace.pipeline.lookalikes import new_hidings
@@ -26,8 +24,6 @@ from tailrace.pipeline.registry import read_registry
 from tailrace.pipeline.remapping import awaiting_rules, changed_rules
 from tailrace.pipeline.sharing import form_intent, share_warnings
 from tailrace.pipeline.unlogged import cascade_findings
-from tailrace.source.mysql import MySqlSource
-from tailrace.targets.choose import target_for
 
 _AFRESH = "to load it afresh, run with --start-type reload-target, or give the task a new name"
 _ACTIONS = {
@@ -36,23 +32,6 @@ _ACTIONS = {
     Preparation.EMPTY_SHARE: "empty this task's share of",
     Preparation.KEEP: "keep",
 }
-
-
-@asynccontextmanager
-async def endpoints(task: Task) -> AsyncIterator[tuple[Task, Source, Target]]:
-    """The task with its secrets filled in, and its two ends, not yet opened."""
-    ends = {"source": await resolve(task.source), "target": await resolve(task.target)}
-    for end in ends.values():
-        if password := getattr(end, "password", None):
-            hide(password.get_secret_value())
-    task = task.model_copy(update=ends)
-    source = MySqlSource(task)
-    target = target_for(task, lambda: source.ignores_case)
-    try:
-        yield task, source, target
-    finally:
-        source.close()
-        await target.close()
 
 
 async def check(task: Task) -> Report:

@@ -10,12 +10,13 @@ import structlog
 from tailrace.connect.mysql import quote
 from tailrace.mapping.effects import effects
 from tailrace.model.arrow import arrow_type
-from tailrace.model.changes import Changes, Op, merge
+from tailrace.model.changes import Changes, Op, merge, stamped
+from tailrace.model.concurrency import just
 from tailrace.model.errors import ConfigError, TableError
 from tailrace.model.progress import Segment
 from tailrace.model.schema import Column, Kind, TableName, TableSchema
 from tailrace.pipeline.context import Context
-from tailrace.pipeline.control_table import ControlTable, Row, just, stamped
+from tailrace.pipeline.control_table import ControlTable, Row
 from tailrace.pipeline.exceptions import EXCEPTIONS, key_texts
 from tailrace.pipeline.keeper import Keeper, total_counts
 from tailrace.pipeline.ledger import Counts, Update

@@ -6,12 +6,11 @@ import pyarrow as pa
 
 from tailrace.mapping.effects import effects
 from tailrace.mapping.values import ValueMapper
-from tailrace.model.changes import Op
+from tailrace.model.changes import Op, stamped
 from tailrace.model.errors import BadValue
 from tailrace.model.progress import Segment, TableState
 from tailrace.model.rejection import Rejected
 from tailrace.pipeline.context import Context
-from tailrace.pipeline.control_table import stamped
 from tailrace.pipeline.keeper import Keeper
 from tailrace.pipeline.ledger import Counts, Update
 from tailrace.pipeline.sieve import Sieve

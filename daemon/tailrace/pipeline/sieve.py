@@ -19,13 +19,14 @@ from tailrace.mapping.effects import beneath_rules, effects
 from tailrace.mapping.values import ValueMapper
 from tailrace.model.arrow import differs
 from tailrace.model.changes import Changes, Op, merge
+from tailrace.model.concurrency import just
 from tailrace.model.errors import BadValue
 from tailrace.model.notes import without_notes
 from tailrace.model.progress import RecordUpdate, Segment, TableState
 from tailrace.model.rejection import NestingTarget, Rejected
 from tailrace.model.schema import TableName
 from tailrace.pipeline.context import Context
-from tailrace.pipeline.control_table import Row, just
+from tailrace.pipeline.control_table import Row
 from tailrace.pipeline.exceptions import nulled
 from tailrace.pipeline.keeper import Keeper
 from tailrace.pipeline.ledger import Counts

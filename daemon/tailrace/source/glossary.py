@@ -1,6 +1,5 @@
 """Asks the source what decoding its text turns out to need."""
 
-import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
@@ -9,6 +8,7 @@ import numpy as np
 
 from tailrace.connect.mysql import MySql, Refused, quote
 from tailrace.connect.pool import Pool
+from tailrace.model.concurrency import in_thread_if
 from tailrace.model.schema import Column, Kind, TableName
 from tailrace.wire.kernel import Ints
 from tailrace.wire.text import GB18030_BMP, LONG_CODES, Glossary, NeedCodeTable, NeedLabel
@@ -35,7 +35,7 @@ class Interpreter:
         """Run `work`, and again after each thing that it lacked has been looked up."""
         while True:
             try:
-                return await asyncio.to_thread(work) if in_thread else work()
+                return await in_thread_if(in_thread, work)
             except NeedCodeTable as need:
                 async with self._pool.borrow() as connection:
                     table = await _code_table(connection, need.charset)

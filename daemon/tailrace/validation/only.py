@@ -8,7 +8,7 @@ from tailrace.model.errors import ActionNeeded
 from tailrace.model.progress import Phase
 from tailrace.model.schema import TableName
 from tailrace.model.status import Status, TableStatus
-from tailrace.pipeline.preflight import endpoints
+from tailrace.pipeline.ends import endpoints
 from tailrace.pipeline.requests import Request
 from tailrace.pipeline.run import TaskRun
 

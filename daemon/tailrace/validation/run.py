@@ -10,11 +10,10 @@ from pydantic import TypeAdapter
 from tailrace.config.task import Task
 from tailrace.model.errors import ActionNeeded, TailraceError
 from tailrace.pipeline import control
-from tailrace.pipeline.attempt import lease_owner
 from tailrace.pipeline.context import Context
 from tailrace.pipeline.cutover_seal import refuse_if_sealed
+from tailrace.pipeline.ends import endpoints, lease_owner
 from tailrace.pipeline.ledger import Ledger
-from tailrace.pipeline.preflight import endpoints
 from tailrace.validation.report import Report
 from tailrace.validation.validator import Repairs, connected
 

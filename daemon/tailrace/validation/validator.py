@@ -17,9 +17,9 @@ from tailrace.model.reader import Reader
 from tailrace.model.schema import TableName
 from tailrace.observe.logs import scrub
 from tailrace.pipeline.context import Context
+from tailrace.pipeline.ends import endpoints
 from tailrace.pipeline.ledger import Ledger
 from tailrace.pipeline.loader import together
-from tailrace.pipeline.preflight import endpoints
 from tailrace.pipeline.registry import Holdings, read_registry
 from tailrace.pipeline.remapping import changed_rules
 from tailrace.targets.readers import reader_for
