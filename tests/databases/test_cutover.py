@@ -158,3 +158,10 @@ def test_shares_are_cut_over_one_by_one(source, target, make_task):
     assert list(target.sql("SELECT id FROM t WHERE v = 0")) == [(23,)]
     with pytest.raises(REFUSALS):
         target.sql("INSERT INTO t (v) VALUES (0)")
+
+
+def test_skipping_validation_still_names_a_table_with_rejected_rows(source, make_task):
+    source.sql("CREATE TABLE t (id INT PRIMARY KEY, s TEXT); INSERT INTO t VALUES (1, CHAR(0))")
+    task = make_task(ReplicationTaskSettings={"ErrorBehavior": {"DataErrorPolicy": "LOG_ERROR"}})
+    task.catch_up()
+    assert "rows were rejected" in task.command("cutover", "--skip-validation").stdout

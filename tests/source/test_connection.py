@@ -1,6 +1,7 @@
 """The links to the source, and the internals of asyncmy that bulk reading relies on."""
 
 import asyncio
+import time
 
 import psutil
 import pytest
@@ -98,3 +99,26 @@ def test_a_reader_whose_id_is_taken_does_not_fight_for_it(source, make_task, ite
     first, _ = start(), start()
     first.wait(expect=2)
     assert "its own ServerId" in first.log_tail()
+
+
+def test_short_server_timeouts_end_no_connection(source, target, task, items):
+    source.server.sql("SET GLOBAL wait_timeout = 1, net_write_timeout = 1")
+    try:
+        task.start().wait_streaming()
+    finally:
+        source.server.sql("SET GLOBAL wait_timeout = DEFAULT, net_write_timeout = DEFAULT")
+    time.sleep(2)
+    source.sql("CREATE TABLE later (id INT PRIMARY KEY); INSERT INTO later VALUES (1)")
+    task.wait_until(lambda: "later" in target.tables() and target.rows("later"))
+    assert not task.events("retrying")
+
+
+def test_an_account_statement_stays_out_of_the_log(source, target, make_task, items):
+    verbose = {"Id": "SOURCE_CAPTURE", "Severity": "LOGGER_SEVERITY_DETAILED_DEBUG"}
+    task = make_task(ReplicationTaskSettings={"Logging": {"LogComponents": [verbose]}})
+    task.catch_up()
+    user = unique_name("user")
+    source.sql(f"CREATE USER {user} IDENTIFIED BY 'a password'; DROP USER {user}")
+    task.catch_up()
+    assert user not in task.log.read_text()
+    assert_equal(source, target)

@@ -109,6 +109,10 @@ class _Ends:
                 if registry.get(target.destination(name), {}).keys() - {self.task.name}
             },
         )
+        for name, table in tables.items():
+            counts = sum(self.ledger.finished_segments(table).values(), self.ledger.changes(name))
+            if counts.rejected:
+                handover.note(mapped[name].name, "rows were rejected: see awsdms_apply_exceptions")
         if isinstance(database := beneath_rules(target), Database):
             await database.plan_handover(handover)
             for name, table in mapped.items():
