@@ -1,3 +1,4 @@
+import logging
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ def test_a_whole_export_loads_as_a_path_or_as_json_in_a_string():
         task = load(ReplicationTaskSettings=given)
         assert task.settings.full_load_settings.commit_rate == 20000
         assert task.settings.target_metadata.target_schema is None
-        assert (task.settings.logging.debug, task.warnings) == (False, ())
+        assert (min(task.settings.logging.levels.values()), task.warnings) == (logging.INFO, ())
 
 
 def test_nothing_is_destroyed_or_mapped_by_default():
@@ -30,7 +31,7 @@ def test_yaml_settings():
     )
     assert (task.tailrace.invalid_dates, task.tailrace.max_load_mbps) == ("null", 2.5)
     assert task.settings.change_processing_tuning.memory_limit_total == 0.25
-    assert task.settings.logging.debug
+    assert task.settings.logging.levels == {"SORTER": logging.DEBUG}
 
 
 @pytest.mark.parametrize(

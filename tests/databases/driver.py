@@ -8,7 +8,7 @@ from tailrace.config.load import load_task
 from tailrace.mapping.values import ValueMapper
 from tailrace.model.progress import Claim, Segment, TableState
 from tailrace.model.target import Preparation, Step
-from tailrace.pipeline.preflight import endpoints
+from tailrace.pipeline.ends import endpoints
 
 
 class Driver:

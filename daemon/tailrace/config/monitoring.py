@@ -48,10 +48,6 @@ class Logging(Document):
         """By component. One that has no Id stands for all the others."""
         return {each.id.upper(): each.severity.level for each in self.log_components}
 
-    @property
-    def debug(self) -> bool:
-        return logging.DEBUG in self.levels.values()
-
 
 class Monitoring(Document):
     """Keys of the `Tailrace` section."""

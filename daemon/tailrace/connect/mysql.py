@@ -13,7 +13,7 @@ from tailrace.config.endpoints import AuthenticationMethod, MySqlEndpoint
 from tailrace.connect import tls
 from tailrace.connect.login import password_for
 from tailrace.connect.mysql_socket import PacketStream, transport_of
-from tailrace.connect.pool import Liveness, detect_dead_peer
+from tailrace.connect.pool import Liveness, aborted_on_failure, detect_dead_peer
 from tailrace.model.errors import ActionNeeded, TransientError
 
 log = structlog.get_logger()
@@ -82,20 +82,14 @@ class MySql:
                 **options,
             )
             connection = cls(endpoint, driver)
-            try:
+            with aborted_on_failure(connection):
                 await connection._log_in()
-            except BaseException:
-                connection.abort()
-                raise
         log.debug("logged in", server=endpoint.identity, ssl_mode=endpoint.effective_ssl_mode)
-        try:
+        with aborted_on_failure(connection):
             connection._id = await connection.value("SELECT connection_id()")
             for script in filter(None, (endpoint.initstmt, endpoint.after_connect_script)):
                 await connection.query(script)
             await connection.query(_SESSION)
-        except BaseException:
-            connection.abort()
-            raise
         return connection
 
     async def _log_in(self) -> None:

@@ -21,6 +21,15 @@ class Abortable(Protocol):
 Connection = TypeVar("Connection", bound=Abortable)
 
 
+@contextmanager
+def aborted_on_failure(connection: Abortable) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        connection.abort()
+        raise
+
+
 class Pool(Generic[Connection]):
     def __init__(self, connect: Callable[[], Awaitable[Connection]]) -> None:
         self.connect = connect
@@ -34,11 +43,8 @@ class Pool(Generic[Connection]):
             timer.cancel()
         else:
             connection = await self.connect()
-        try:
+        with aborted_on_failure(connection):
             yield connection
-        except BaseException:
-            connection.abort()
-            raise
         loop = asyncio.get_running_loop()
         self._idle[connection] = loop.call_later(_IDLE_SECONDS, self._drop, connection)
 

@@ -1,8 +1,10 @@
 """Small helpers for coroutines and worker threads."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
+
+from tailrace.model.errors import TableError
 
 _T = TypeVar("_T")
 
@@ -16,3 +18,14 @@ async def in_thread_if(is_slow: bool, work: Callable[..., _T], *arguments: Any) 
 
 async def just(item: _T) -> AsyncIterator[_T]:
     yield item
+
+
+async def together(jobs: Iterable[Coroutine[Any, Any, None]]) -> None:
+    """Run them at once. The first failure cancels the rest, and is raised as it is."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            for job in jobs:
+                group.create_task(job)
+    except BaseExceptionGroup as failures:
+        # Only a table's own errors are contained, so any other one must not be hidden by them.
+        raise min(failures.exceptions, key=lambda error: isinstance(error, TableError)) from None

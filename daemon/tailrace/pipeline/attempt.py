@@ -18,8 +18,7 @@ from tailrace.model.target import Target
 from tailrace.pipeline.beginning import begin_as_described
 from tailrace.pipeline.checkpoint import write_checkpoint
 from tailrace.pipeline.context import Context
-from tailrace.pipeline.ends import endpoints
-from tailrace.pipeline.ends import lease_owner as lease_owner
+from tailrace.pipeline.ends import endpoints, lease_owner
 from tailrace.pipeline.lane import Lane
 from tailrace.pipeline.ledger import Update
 from tailrace.pipeline.loader import Loader, cache_name, first_window_end

@@ -14,7 +14,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from tailrace.config.saving import replace_file as replace_file
+from tailrace.config.saving import replace_file
 from tailrace.model.errors import ActionNeeded, TailraceError
 from tailrace.model.status import Status, TableStatus
 

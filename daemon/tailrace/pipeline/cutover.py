@@ -20,14 +20,12 @@ from tailrace.model.progress import Phase, Records
 from tailrace.model.rejection import Rejected
 from tailrace.model.schema import TableSchema
 from tailrace.model.source import Source
-from tailrace.model.status import Status
 from tailrace.model.target import Target
 from tailrace.observe.logs import scrub
 from tailrace.pipeline import control
-from tailrace.pipeline.attempt import lease_owner
 from tailrace.pipeline.cutover_seal import SEAL, Seal
+from tailrace.pipeline.ends import endpoints, lease_owner
 from tailrace.pipeline.ledger import Ledger
-from tailrace.pipeline.preflight import endpoints
 from tailrace.pipeline.registry import read_registry
 from tailrace.pipeline.service import Service
 from tailrace.source.inventory import take_inventory
@@ -166,10 +164,8 @@ def _lost_to_rules(source: TableSchema, mapped: TableSchema) -> list[str]:
 
 def _note_status(task: Task, phase: str, error: str | None) -> None:
     """For the holder of the state folder's lock. The seal itself is on the target."""
-    last = control.last_status(task.state_directory) or Status(task.name, "stopped", phase)
-    content = control.encode(replace(last, phase=phase, error=error))
     with suppress(OSError):
-        control.replace_file(task.state_directory / control.STATUS, content)
+        control.amend_status(task.state_directory, task.name, phase=phase, error=error)
 
 
 def _shown(task: Task, outcome: Outcome) -> Outcome:
@@ -213,8 +209,8 @@ async def _opened(task: Task, *, writes: bool = False) -> AsyncIterator[_Ends]:
 
 
 def _refuse(problems: list[ActionNeeded]) -> None:
-    for problem in problems:
-        raise problem
+    if problems:
+        raise problems[0]
 
 
 async def rehearse(task: Task) -> Outcome:

@@ -80,7 +80,7 @@ class Lane:
         faults = [fault for fault in piece.faults if self._is_news(fault)]
         nbytes = sum(batch.nbytes for batch in changes)
         label = Label(
-            self.reach.ordinal, piece.end, piece.time, nbytes, faults, [], count_changes(changes)
+            self.reach.ordinal, piece.end, piece.time, nbytes, faults, count_changes(changes)
         )
         stretch = Stretch(label, changes)
         if stretch.is_empty:

@@ -7,15 +7,15 @@ the snapshots saw. Where that can't work the load is pinned: all snapshots open 
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
 from itertools import groupby
-from typing import Any
 
 import structlog
 
 from tailrace.mapping.effects import effects
+from tailrace.model.concurrency import together
 from tailrace.model.errors import TableError
 from tailrace.model.position import Position
 from tailrace.model.progress import Claim, Phase, Segment, TableState
@@ -32,17 +32,6 @@ from tailrace.pipeline.sharing import prepare_table, take_table
 from tailrace.pipeline.sorter import Sorter
 
 log = structlog.get_logger()
-
-
-async def together(jobs: Iterable[Coroutine[Any, Any, None]]) -> None:
-    """Run them at once. The first failure cancels the rest, and is raised as it is."""
-    try:
-        async with asyncio.TaskGroup() as group:
-            for job in jobs:
-                group.create_task(job)
-    except BaseExceptionGroup as failures:
-        # Only a table's own errors are contained, so any other one must not be hidden by them.
-        raise min(failures.exceptions, key=lambda error: isinstance(error, TableError)) from None
 
 
 def cache_name(context: Context, table: TableState) -> str:

@@ -15,7 +15,7 @@ from tailrace.model.target import Preparation, Target
 from tailrace.pipeline.checkpoint import Unreadable, read_checkpoint
 from tailrace.pipeline.context import Context
 from tailrace.pipeline.cutover_seal import refuse_if_sealed
-from tailrace.pipeline.ends import endpoints as endpoints
+from tailrace.pipeline.ends import endpoints
 from tailrace.pipeline.failover import follow_source
 from tailrace.pipeline.ledger import Header, Ledger, Update
 from tailrace.pipeline.lookalikes import new_hidings

@@ -136,7 +136,7 @@ class Service:
         if content == self._saved:
             return
         try:
-            control.replace_file(self._folder / control.STATUS, content)
+            control.write_status(self._folder, content)
             self._saved, self._save_failed = content, False
         except OSError as error:
             if not self._save_failed:

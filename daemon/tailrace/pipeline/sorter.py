@@ -126,7 +126,6 @@ class Sorter:
             labels[0].time,
             sum(label.nbytes for label in labels),
             [fault for label in labels for fault in label.faults],
-            [],
             sum(label.changes for label in labels),
         )
         changes = lane.wanted(batch for stretch in run for batch in stretch.changes)

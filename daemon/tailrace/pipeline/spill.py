@@ -59,7 +59,6 @@ class Label:
     time: int
     nbytes: int
     faults: list[Fault]
-    created: list[TableName]
     changes: int = 0
 
 

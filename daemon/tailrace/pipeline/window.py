@@ -1,6 +1,5 @@
 """One window: whole transactions of one lane, committed on the target with their position."""
 
-import asyncio
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, replace
 
@@ -9,6 +8,7 @@ import structlog
 from tailrace.mapping.effects import effects
 from tailrace.mapping.values import ValueMapper
 from tailrace.model.changes import Changes, merge
+from tailrace.model.concurrency import in_thread_if
 from tailrace.model.errors import Outdated, TableError, Unreplayable
 from tailrace.model.position import Position
 from tailrace.model.progress import Phase, RecordUpdate
@@ -138,7 +138,7 @@ class Window:
 
     async def _part(self, batches: list[Changes], size: int, finish: _Finish) -> list[Changes]:
         async def run(work: Callable[[], list[Changes]]) -> list[Changes]:
-            return await asyncio.to_thread(work) if size > _THREAD_BYTES else work()
+            return await in_thread_if(size > _THREAD_BYTES, work)
 
         stops = self._stops
         taken = (b.before(stops[b.table].ordinal) if b.table in stops else b for b in batches)

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from tailrace.config.task import Task
 from tailrace.connect.mysql import MySql, Refused
-from tailrace.connect.pool import Pool
+from tailrace.connect.pool import Pool, aborted_on_failure
 from tailrace.mapping.selection import Selection
 from tailrace.model.alteration import Definition
 from tailrace.model.changes import Piece
@@ -58,7 +58,7 @@ class MySqlSource:
 
     async def _connect(self, session: str) -> MySql:
         connection = await MySql.connect(self._task.source)
-        try:
+        with aborted_on_failure(connection):
             # A name that moves to another server in mid-run must not mix two servers' data.
             server = await connection.value(
                 "SELECT @@server_id" if connection.is_mariadb else "SELECT @@server_uuid"
@@ -67,9 +67,6 @@ class MySqlSource:
             if str(server) != self.server:
                 raise TransientError(f"{self._task.source.identity} now leads to another server")
             await connection.query(session)
-        except BaseException:
-            connection.abort()
-            raise
         return connection
 
     def _fold(self, name: str) -> str:

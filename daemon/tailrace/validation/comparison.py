@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tailrace.model.changes import Changes
+from tailrace.model.concurrency import together
 from tailrace.model.errors import Unreplayable
 from tailrace.model.position import Position
 from tailrace.model.progress import Segment
 from tailrace.model.reader import Found, Part, Snapshot
 from tailrace.model.source import SegmentReader
 from tailrace.pipeline.context import Context
-from tailrace.pipeline.loader import together
 from tailrace.validation.entries import VALUE, Hasher, Ints, Side, add_sizes, sides, streams
 from tailrace.validation.residue import Differences, Flaw, residue
 from tailrace.validation.specimens import Specimens

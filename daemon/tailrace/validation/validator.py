@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import structlog
 
 from tailrace.config.task import Task
+from tailrace.model.concurrency import together
 from tailrace.model.errors import ActionNeeded, LogLost, TableError, Unreplayable
 from tailrace.model.position import Position
 from tailrace.model.progress import Claim, Phase, Records, TableState
@@ -19,7 +20,6 @@ from tailrace.observe.logs import scrub
 from tailrace.pipeline.context import Context
 from tailrace.pipeline.ends import endpoints
 from tailrace.pipeline.ledger import Ledger
-from tailrace.pipeline.loader import together
 from tailrace.pipeline.registry import Holdings, read_registry
 from tailrace.pipeline.remapping import changed_rules
 from tailrace.targets.readers import reader_for

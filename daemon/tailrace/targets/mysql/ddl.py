@@ -160,10 +160,6 @@ def partition_clause(partitioning: Partitioning) -> str:
     return f"{sql} ({', '.join(partitions)})"
 
 
-def is_unique(index: Index) -> bool:
-    return index.is_unique
-
-
 def begins_with(index: Index, columns: tuple[str, ...]) -> bool:
     return index.columns[: len(columns)] == columns
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 from tailrace.config.endpoints import MySqlEndpoint
 from tailrace.config.task import Task
 from tailrace.connect.mysql import MySql, Refused, quote
-from tailrace.connect.pool import Pool
+from tailrace.connect.pool import Pool, aborted_on_failure
 from tailrace.model.arrow import (
     MICROS_PER_DAY,
     ZERO_DATE,
@@ -53,11 +53,8 @@ class MySqlReader(Reader):
 
     async def _connect(self, session: str) -> MySql:
         connection = await MySql.connect(self._endpoint)
-        try:
+        with aborted_on_failure(connection):
             await connection.query(session)
-        except BaseException:
-            connection.abort()
-            raise
         return connection
 
     async def __aexit__(self, *_: object) -> None:

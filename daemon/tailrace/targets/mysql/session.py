@@ -14,6 +14,7 @@ from asyncmy.constants import CLIENT, COMMAND
 
 from tailrace.config.endpoints import MySqlEndpoint
 from tailrace.connect.mysql import MySql, Refused
+from tailrace.connect.pool import aborted_on_failure
 from tailrace.model.errors import TableError
 from tailrace.model.rejection import Cause, Rejected
 from tailrace.model.schema import TableName
@@ -96,7 +97,7 @@ class Session:
     @classmethod
     async def connect(cls, endpoint: MySqlEndpoint) -> "Session":
         connection = await MySql.connect(endpoint, client_flag=CLIENT.LOCAL_FILES)
-        try:
+        with aborted_on_failure(connection):
             with connection.explained():
                 session = cls(connection, endpoint)
             ((local_infile, packet),) = await session.rows(
@@ -105,9 +106,6 @@ class Session:
             # It takes a privilege. Without that, a table with no key may get a hidden one.
             with suppress(Refused):
                 await session.run("SET sql_generate_invisible_primary_key = 0")
-        except BaseException:
-            connection.abort()
-            raise
         session.loads_files = endpoint.load_using_csv and local_infile == "1"
         session.packet_limit = int(packet) - 16
         return session

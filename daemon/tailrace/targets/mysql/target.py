@@ -13,7 +13,7 @@ import structlog
 from tailrace.config.endpoints import MySqlEndpoint
 from tailrace.config.task import Task
 from tailrace.connect.mysql import Refused, quote
-from tailrace.connect.pool import Pool
+from tailrace.connect.pool import Pool, aborted_on_failure
 from tailrace.model.changes import Changes
 from tailrace.model.errors import TableError
 from tailrace.model.progress import Claim, Records, RecordUpdate, Segment, TableState
@@ -60,11 +60,8 @@ class MySqlTarget(DatabaseTarget[Session, Layout]):
 
     async def _connect(self) -> Session:
         session = await Session.connect(self._endpoint)
-        try:
+        with aborted_on_failure(session):
             await self._control.enlist(session)
-        except BaseException:
-            session.abort()
-            raise
         return session
 
     @asynccontextmanager

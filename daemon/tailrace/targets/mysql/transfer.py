@@ -1,6 +1,5 @@
 """Sends rows to a table, by LOAD DATA or by INSERT, and refuses any that the server changed."""
 
-import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from functools import partial
 from typing import TypeVar
@@ -9,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.model.concurrency import THREAD_ROWS, in_thread_if
 from tailrace.model.rejection import Rejected
 from tailrace.model.schema import Kind, TableName
 from tailrace.targets.mysql.layout import Match
 from tailrace.targets.mysql.session import Session
-from tailrace.targets.relational.apply import THREAD_ROWS
 from tailrace.targets.relational.batches import Batches, in_steps
 from tailrace.wire import mysql_json, mysql_text
 
@@ -146,4 +145,4 @@ class Transfer:
 
 
 async def _encode(encode: Callable[[pa.RecordBatch], Encoded], rows: pa.RecordBatch) -> Encoded:
-    return encode(rows) if len(rows) < THREAD_ROWS else await asyncio.to_thread(encode, rows)
+    return await in_thread_if(len(rows) >= THREAD_ROWS, encode, rows)

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from tailrace.model.errors import TableError
 from tailrace.model.progress import Claim, TableState
-from tailrace.model.schema import Cascade, Kind, TableName, TableSchema
-from tailrace.targets.mysql.ddl import is_unique, later_indexes, modern
+from tailrace.model.schema import EXACT_COLLATIONS, Cascade, Kind, TableName, TableSchema
+from tailrace.targets.mysql.ddl import later_indexes, modern
 from tailrace.targets.mysql.keyless import delete_copies, listed
 from tailrace.targets.mysql.layout import Field, Layout, Match
 from tailrace.targets.mysql.session import Session, blaming
@@ -46,7 +46,9 @@ class MySqlWriter:
     async def learn(self, table: TableState) -> None:
         layout = self._layouts[table.name] = await self._find_layout(self._session, table.schema)
         # A unique index may be being built, and even a passing duplicate would fail that.
-        awaited = table.claim is Claim.TABLE and any(map(is_unique, later_indexes(table.schema)))
+        awaited = table.claim is Claim.TABLE and any(
+            i.is_unique for i in later_indexes(table.schema)
+        )
         if layout.has_unique_indexes or awaited:
             self._colliding.add(table.name)
 
@@ -264,7 +266,7 @@ def _comparing_collation(cascade: Cascade, layout: Layout, wanted: str) -> str:
     for collation in (wanted, kindred):
         if layout.dialect.knows(collation):
             return collation
-    if wanted.endswith(("_0900_bin", "_nopad_bin")):
+    if wanted.endswith(EXACT_COLLATIONS):
         return layout.dialect.collation(wanted)
     raise TableError(
         cascade.child,

@@ -11,7 +11,7 @@ import asyncpg
 from tailrace.config.endpoints import PostgresEndpoint
 from tailrace.connect import tls
 from tailrace.connect.login import password_for
-from tailrace.connect.pool import Liveness, detect_dead_peer
+from tailrace.connect.pool import Liveness, aborted_on_failure, detect_dead_peer
 from tailrace.model.errors import ActionNeeded, TableError, TransientError
 from tailrace.model.rejection import Cause, Rejected
 from tailrace.model.schema import TableName
@@ -105,11 +105,8 @@ class Session:
                     server_settings={"application_name": application},
                 )
         session = cls(endpoint, driver)
-        try:
+        with aborted_on_failure(session):
             await session._set_up(endpoint)
-        except BaseException:
-            session.abort()
-            raise
         return session
 
     async def _set_up(self, endpoint: PostgresEndpoint) -> None:

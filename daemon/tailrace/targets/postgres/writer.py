@@ -1,6 +1,5 @@
 """The statements that write rows, within one PostgreSQL transaction."""
 
-import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import replace
@@ -10,6 +9,7 @@ import asyncpg
 import pyarrow as pa
 
 from tailrace.config.endpoints import PostgresEndpoint
+from tailrace.model.concurrency import THREAD_ROWS, in_thread_if
 from tailrace.model.errors import TableError
 from tailrace.model.progress import Claim, TableState
 from tailrace.model.rejection import Cause, Rejected
@@ -17,7 +17,6 @@ from tailrace.model.schema import Cascade, Column, TableName, TableSchema
 from tailrace.targets.postgres.equality import comparable, delete_copies, uncertain
 from tailrace.targets.postgres.layout import Layout, Match
 from tailrace.targets.postgres.session import Session, explained, quote
-from tailrace.targets.relational.apply import THREAD_ROWS
 from tailrace.targets.relational.batches import Batches, in_steps
 from tailrace.targets.relational.collapse import NetEffect
 from tailrace.targets.relational.patches import PRESENCE, Patches, old_key
@@ -56,15 +55,12 @@ class PostgresWriter:
     @asynccontextmanager
     async def attempt(self) -> AsyncIterator[None]:
         await self.drop_lists()
-        stages = dict(self._session.stages)
-        await self._session.execute("SAVEPOINT attempt")
         try:
-            yield
+            async with self._session.savepoint():
+                yield
         except TableError:
-            await self._session.execute("ROLLBACK TO attempt; RELEASE attempt")
-            self._session.stages, self._lists = stages, []
+            self._lists = []
             raise
-        await self._session.execute("RELEASE attempt")
 
     async def load(self, table: TableState, batches: Batches) -> None:
         if table.claim is Claim.SHARED and table.schema.key:
@@ -308,8 +304,5 @@ async def _encoded(
     yield pg_copy.HEADER
     async for batch in batches:
         batch = batch.select([column.name for column in columns])
-        if len(batch) < THREAD_ROWS:
-            yield pg_copy.encode_rows(columns, batch)
-        else:
-            yield await asyncio.to_thread(pg_copy.encode_rows, columns, batch)
+        yield await in_thread_if(len(batch) >= THREAD_ROWS, pg_copy.encode_rows, columns, batch)
     yield pg_copy.TRAILER

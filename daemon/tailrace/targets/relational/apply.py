@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from tailrace.model.arrow import take
 from tailrace.model.changes import Changes, Op
+from tailrace.model.concurrency import THREAD_ROWS
 from tailrace.model.errors import TableError
 from tailrace.model.notes import has_notes
 from tailrace.model.progress import Claim, TableState
@@ -24,9 +25,6 @@ from tailrace.targets.relational.collapse import NetEffect, collapse, mirrors_so
 from tailrace.targets.relational.family import Family, find_families
 from tailrace.targets.relational.ordering import in_order
 from tailrace.targets.relational.shortcuts import cascades_first, cascades_last, needs_free_keys
-
-# Below this, handing work to a thread costs more than it frees.
-THREAD_ROWS = 2000
 
 
 class Writer(Protocol):
