@@ -165,3 +165,11 @@ def test_skipping_validation_still_names_a_table_with_rejected_rows(source, make
     task = make_task(ReplicationTaskSettings={"ErrorBehavior": {"DataErrorPolicy": "LOG_ERROR"}})
     task.catch_up()
     assert "rows were rejected" in task.command("cutover", "--skip-validation").stdout
+
+
+def test_what_an_online_schema_change_leaves_behind_is_named_and_no_obstacle(source, task):
+    source.sql("CREATE TABLE t (id INT PRIMARY KEY)")
+    task.catch_up()
+    source.sql("CREATE TABLE _t_gho LIKE t; RENAME TABLE t TO _t_del, _t_gho TO t")
+    task.catch_up()
+    assert "_t_del: it was left out" in task.command("cutover").stdout

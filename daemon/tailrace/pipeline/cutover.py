@@ -79,7 +79,8 @@ class _Ends:
         return [ActionNeeded(message, hint=hint)] if changed else []
 
     async def unknown_tables(self) -> list[ActionNeeded]:
-        new = set(await self.source.selected_tables()) - self.ledger.tables.keys()
+        known = {*self.ledger.tables, *dict(self.ledger.tracking.helpers)}
+        new = set(await self.source.selected_tables()) - known
         message = f"the source has made {', '.join(map(str, sorted(new)))} meanwhile"
         return [ActionNeeded(message, hint="cut over again")] if new else []
 
@@ -107,6 +108,8 @@ class _Ends:
                 if registry.get(target.destination(name), {}).keys() - {self.task.name}
             },
         )
+        for name in filter(self.source.selects, dict(self.ledger.tracking.helpers)):
+            handover.note(name, "it was left out, as the table of an online schema change")
         for name, table in tables.items():
             counts = sum(self.ledger.finished_segments(table).values(), self.ledger.changes(name))
             if counts.rejected:

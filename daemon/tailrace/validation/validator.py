@@ -79,7 +79,8 @@ class Validator:
         started, report = time.monotonic(), Report(self._task.name)
         known = await self._prepare()
         if names is None:
-            names = sorted({*known, *await self._source.selected_tables()})
+            left_out = dict((await self.require_started()).tracking.helpers)
+            names = sorted({*known, *await self._source.selected_tables()} - left_out.keys())
         report.tables = [TableReport(*name) for name in names]
         jobs = iter(report.tables)
 
