@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.equality import assert_equal
-from tests.support.kinds import on_targets
+from tests.support.kinds import DATABASE_TARGETS, on_targets
 from tests.support.writer import Writer, lock_random_row
 
 FOLDER = os.environ.get("SAKILA_DIR")
@@ -25,7 +25,10 @@ def load_sakila(source):
 
 
 def some(cursor, random, table):
-    return lock_random_row(cursor, random, table, f"{table}_id")[0]
+    # The other connection may renumber the last row meanwhile.
+    while not (row := lock_random_row(cursor, random, table, f"{table}_id")):
+        pass
+    return row[0]
 
 
 def rent(cursor, random):
@@ -119,11 +122,17 @@ STEPS = {
 @on_targets("postgres", "mysql", "s3-parquet")
 def test_sakila_under_concurrent_writes_equals_its_source(source, target, task):
     load_sakila(source)
-    with Writer(source, STEPS, pause=0.02) as writer:
+    steps = STEPS
+    if target.kind not in DATABASE_TARGETS:  # There, each cascade would reload a table.
+        cascading = delete_rental, renumber_rental, renumber_customer, renumber_film
+        steps = {step: weight for step, weight in STEPS.items() if step not in cascading}
+        task.configure(Tailrace={"UnloggedCascades": "ignore"})
+    with Writer(source, steps, pause=0.02) as writer:
         writer.wait_for(each=1)
         task.start()
         task.wait_streaming()
         writer.wait_for(300, each=5)
+    source.sql("UPDATE customer SET customer_id = 5000 ORDER BY customer_id LIMIT 1")
     task.stop()
     task.catch_up()
 

@@ -138,7 +138,9 @@ async def test_preserve_transactions_writes_one_ordered_stream(place):
         await lake.prepare(other)
         await lake.apply([T, other], [ours, theirs], [changes(T, ("D", 1, "a"), first=3)])
     assert place.names() == ["LOAD00000001.parquet"]
-    assert gzip.decompress(place.get("log/CDC_TXN-29990101000000003.csv.gz")).decode().split() == [
+    theirs, ours = place.names("log/")
+    assert theirs == "CDC_TXN-29990101000000000.csv"
+    assert gzip.decompress(place.get(f"log/{ours}")).decode().split() == [
         'I,"u,v",shop,7,NULL',
         "I,t,shop,2,b",
         "U,t,shop,2,c",

@@ -51,6 +51,11 @@ class Roster:
         return bool(self.is_loading or self.finishing or self._promoting)
 
     @property
+    def awaits_window(self) -> bool:
+        """Whether the loads are over, but for the main lane's next commit."""
+        return bool(self._unfinished - self.finishing) and not self.is_loading
+
+    @property
     def is_settled(self) -> bool:
         waiting = self._sorter.caches or self.revived or self._unfinished or self._context.deferred
         return not (self.is_working or waiting)

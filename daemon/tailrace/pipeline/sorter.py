@@ -25,7 +25,8 @@ class Sorter:
         self.is_full = False
         self.in_memory = self.on_disk = self.spilled_total = 0
         # Merging and collapsing a window each copy it, which a small limit has little room for.
-        share = max(tuning.memory_limit_total / 8, tuning.memory_limit_total / 2 - 128)
+        half = tuning.memory_limit_total / 2
+        share = max(half / 4, half - 128, min(half, 1))
         self.window_bytes = int(min(share, tuning.batch_apply_memory_limit / 2) * MEGABYTE)
         self._spill_bytes = min(max(self.window_bytes // 32, MEGABYTE), self.window_bytes)
         self._memory_limit = tuning.memory_limit_total * MEGABYTE

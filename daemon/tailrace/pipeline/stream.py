@@ -239,6 +239,7 @@ class Stream:
         position = self._ledger.position
         if (
             ending
+            or self._roster.awaits_window
             or (position and position.ordinal <= self._last_ddl)
             or self._sorter.is_full
             or main.nbytes >= max(1, min(traits.window_bytes, self._sorter.window_bytes))
