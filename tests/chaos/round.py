@@ -86,8 +86,7 @@ class Round:
         assert auditor.readings or not self._is_database, "the total was never read"
         rows = assert_equal(self.source, self.target)
         for line in self.task.log.read_text().splitlines():
-            # aiohttp leaves one of its own when a link closes under a request. It is retried.
-            assert "Traceback" not in line or "ClientRequest.write_bytes()" in line, line
+            assert "Traceback" not in line, line
         done, may_reload = set(), (self._reloaded, "shapes", "scratch")
         for event in self.task.events():
             name = event.get("table", "").partition(".")[2]

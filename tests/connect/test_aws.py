@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import boto3
 import pytest
+from botocore.exceptions import ClientError
 
 from tailrace.config.endpoints import MySqlEndpoint
 from tailrace.connect import aws, secrets
@@ -79,3 +80,18 @@ def test_outage_is_transient():
         patch.setenv("AWS_ENDPOINT_URL", url)
         with pytest.raises(TransientError):
             asyncio.run(call(url))
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "kind"),
+    [
+        (499, "ClientDisconnected", TransientError),
+        (400, "IncompleteBody", TransientError),
+        (408, "", TransientError),
+        (400, "InvalidArgument", ActionNeeded),
+    ],
+)
+def test_a_request_that_was_cut_short_needs_no_person(status, code, kind):
+    reply = {"ResponseMetadata": {"HTTPStatusCode": status}, "Error": {"Code": code}}
+    with pytest.raises(kind), aws.explained("write"):
+        raise ClientError(reply, "PutObject")

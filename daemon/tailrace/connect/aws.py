@@ -6,6 +6,10 @@ from typing import Any
 
 from tailrace.model.errors import ActionNeeded, TransientError
 
+# Too slow, too many, and a proxy's or MinIO's word for a link that closed under a request.
+_PASSING_STATUSES = (408, 429, 499)
+_CUT_SHORT = ("RequestTimeout", "IncompleteBody", "ClientDisconnected")
+
 
 @asynccontextmanager
 async def client(
@@ -79,7 +83,7 @@ def explained(action: str) -> Iterator[None]:
     except exceptions.ClientError as error:
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
         code = error.response.get("Error", {}).get("Code", "")
-        if status >= 500 or status == 429 or "Throttl" in code or code == "RequestTimeout":
+        if status >= 500 or status in _PASSING_STATUSES or "Throttl" in code or code in _CUT_SHORT:
             raise TransientError(f"can't {action}: {error}") from error
         raise ActionNeeded(
             f"can't {action}: {error}", hint="check the name, the region and the IAM permissions"

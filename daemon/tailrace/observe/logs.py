@@ -105,6 +105,9 @@ class _LibraryLines(logging.Handler):
             # The error quotes the request, which may hold a token or a cookie.
             structlog.get_logger().warning("an HTTP request was malformed or cut short")
             return
+        # aiohttp leaves this behind when a link closes under a request, which is then repeated.
+        if record.name == "asyncio" and "ClientRequest.write_bytes()" in record.getMessage():
+            return
         level = min(record.levelno // 10 * 10, logging.CRITICAL)
         structlog.get_logger().log(
             level, record.getMessage(), logger=record.name, exc_info=record.exc_info
