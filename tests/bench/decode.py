@@ -28,7 +28,7 @@ def decode(bench, source, start, end, changes):
         ends = {"SourceEndpoint": source.url, "TargetEndpoint": f"file://{bench.folder}/unused"}
         task.write_text(json.dumps(ends | {"StateDirectory": str(bench.folder / "unused-state")}))
         run = bench.run([sys.executable, "-m", __name__, task, start, end, str(changes)])
-        cost = json.loads(run.stdout)
+        cost = json.loads(run.stdout.splitlines()[-1])
         print(
             f"  {source.name:<12}wall {cost['wall']:.2f} s   CPU {cost['cpu']:.2f} s"
             f"   {cost['bytes'] / cost['cpu'] / 1e6:.0f} MB/s   peak {run.peak_megabytes:.0f} MB"
