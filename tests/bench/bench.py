@@ -122,7 +122,8 @@ class Bench(ExitStack):
         return Run(
             **json.loads(report.read_text()),
             server_cpu={name: servers[name].cpu_seconds() - before[name] for name in servers},
-            key_build=sum(key_builds) if "postgres" in servers else 0,
+            # Several tables' builds overlap with each other and with the load.
+            key_build=key_builds[0] if "postgres" in servers and len(key_builds) == 1 else 0,
             stdout=stdout,
         )
 
