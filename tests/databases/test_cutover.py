@@ -141,13 +141,9 @@ def test_a_cutover_follows_the_rules_and_lists_what_they_cost(source, target, ma
 @pytest.mark.slow
 @on_main_targets("postgres", "mysql")
 def test_shares_are_cut_over_one_by_one(source, target, make_task):
-    def sharing(name, condition):
-        rule = rules.filtered(source, "t", rules.where("id", condition)) | {"rule-id": "1"}
-        return make_task(ReplicationTaskIdentifier=name, TableMappings={"rules": [rule]})
-
     source.sql("CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, v INT UNIQUE)")
     source.insert("t", [(n, n) for n in range(1, 21)])
-    low, high = sharing("low", ("ste", 10)), sharing("high", ("gte", 11))
+    low, high = rules.low_and_high_shares(source, make_task)
     low.catch_up()
     high.catch_up()
     low.command("cutover")

@@ -108,3 +108,10 @@ def _fold(records, key):
         if op != "D":
             rows.append(record)
     return rows
+
+
+def low_and_high_shares(source, make_task):
+    """Two tasks that share the table t: one has the ids up to 10, and the other the rest."""
+    for name, condition in ("low", ("ste", 10)), ("high", ("gte", 11)):
+        rule = filtered(source, "t", where("id", condition)) | {"rule-id": "1"}
+        yield make_task(ReplicationTaskIdentifier=name, TableMappings={"rules": [rule]})

@@ -45,13 +45,9 @@ def test_values_are_compared_and_repaired_as_the_rules_make_them(source, target,
 
 @on_main_targets("postgres", slow=["file-parquet"])
 def test_a_share_is_compared_without_the_other_tasks_rows(source, target, make_task):
-    def sharing(name, condition):
-        rule = rules.filtered(source, "t", rules.where("id", condition)) | {"rule-id": "1"}
-        return make_task(ReplicationTaskIdentifier=name, TableMappings={"rules": [rule]})
-
     source.sql("CREATE TABLE t (id INT PRIMARY KEY, v INT)")
     source.insert("t", [(n, n) for n in range(1, 21)])
-    low, high = sharing("low", ("ste", 10)), sharing("high", ("gte", 11))
+    low, high = rules.low_and_high_shares(source, make_task)
     low.catch_up()
     high.catch_up()
     unlogged(source, "DELETE FROM t WHERE id IN (1, 20)")
